@@ -1,0 +1,97 @@
+//! The kinds of value that a setting can have. Each says what it allows; clap and toml add the name and the value.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::str::FromStr;
+use std::time::Duration;
+
+use alse_sidecar::UpstreamProtocol;
+use http::uri::Authority;
+use http::{HeaderName, Uri};
+use serde::de::{Deserialize, Deserializer, Error};
+
+/// Declares a value that is parsed from text the same way as a flag and as a config key.
+macro_rules! value {
+    ($name:ident($inner:ty), $allowed:literal, $parse:expr) => {
+        #[derive(Clone)]
+        pub struct $name(pub $inner);
+
+        impl FromStr for $name {
+            type Err = &'static str;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                let parse: fn(&str) -> Option<$inner> = $parse;
+                parse(text.trim()).map(Self).ok_or(concat!("expected ", $allowed))
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                match toml::Value::deserialize(deserializer)? {
+                    toml::Value::String(text) => text.parse(),
+                    toml::Value::Integer(number) => number.to_string().parse(),
+                    _ => Err(concat!("expected ", $allowed)),
+                }
+                .map_err(D::Error::custom)
+            }
+        }
+    };
+}
+
+value!(
+    Address(SocketAddr),
+    "a port, or an IP address and port, such as 8080, 0.0.0.0:8080 or [::1]:8080",
+    |text| {
+        match text.strip_prefix("localhost:").unwrap_or(text).parse() {
+            Ok(port) => Some((Ipv4Addr::LOCALHOST, port).into()),
+            Err(_) => text.parse().ok(),
+        }
+    }
+);
+
+value!(
+    Upstream(Authority),
+    "http://HOST:PORT with no path, such as http://127.0.0.1:3000 (https is not supported)",
+    |text| {
+        let uri: Uri = text.parse().ok()?;
+        let authority = uri.authority()?;
+        let has_valid_port =
+            authority.as_str() == authority.host() || authority.port_u16().is_some_and(|port| port > 0);
+        let is_bare =
+            uri.path_and_query()? == "/" && !authority.as_str().contains('@') && !authority.host().is_empty();
+        (uri.scheme_str()? == "http" && has_valid_port && is_bare).then(|| authority.clone())
+    }
+);
+
+value!(Span(Duration), "a time from 1ms to 24h with its unit, such as 200ms or 1.5s", |text| {
+    let allowed = Duration::from_millis(1)..=Duration::from_hours(24);
+    humantime::parse_duration(text).ok().filter(|span| allowed.contains(span))
+});
+
+value!(Count(u32), "a whole number from 1 to 1000000", |text| {
+    text.parse().ok().filter(|count| (1..=1_000_000).contains(count))
+});
+
+value!(Protocol(UpstreamProtocol), "auto, http1 or http2", |text| match text {
+    "auto" => Some(UpstreamProtocol::Auto),
+    "http1" => Some(UpstreamProtocol::Http1),
+    "http2" => Some(UpstreamProtocol::Http2),
+    _ => None,
+});
+
+value!(Header(HeaderName), "a header name, such as x-priority", |text| text.parse().ok());
+
+value!(UrlPath(String), "a path that starts with / and has no query or wildcard, such as /healthz", |text| {
+    (text.starts_with('/') && !text.contains(['?', '#', '*', ' '])).then(|| text.to_owned())
+});
+
+impl Copy for Span {}
+
+impl Upstream {
+    /// Whether requests sent to it would come back to a listener on `address`.
+    pub fn is_at(&self, address: SocketAddr) -> bool {
+        let host = self.0.host().trim_matches(['[', ']']);
+        let ip = if host == "localhost" { Ok(Ipv4Addr::LOCALHOST.into()) } else { host.parse::<IpAddr>() };
+        self.0.port_u16().unwrap_or(80) == address.port()
+            && ip.is_ok_and(|ip| ip == address.ip() || (ip.is_loopback() && address.ip().is_unspecified()))
+    }
+}

@@ -1,0 +1,115 @@
+//! The gate's Prometheus metrics. `docs/telemetry.md` lists them.
+
+use std::time::Duration;
+
+use alse_shed::{Basis, Permit, Reason, Refusal, Status, Tenant};
+use prometheus::{
+    Gauge, Histogram, IntCounter, Registry, Result, exponential_buckets, register_gauge_with_registry,
+    register_histogram_with_registry, register_int_counter_vec_with_registry,
+};
+
+use crate::Arrival;
+use crate::tenant_labels::TenantLabels;
+
+/// In targets, so that the buckets are fine where it matters and one edge is the target itself.
+const LATENCY_BUCKETS: [f64; 12] = [0.01, 0.025, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.5, 3.0, 10.0];
+
+type Reading = fn(&Status) -> f64;
+
+const GAUGES: [(&str, &str, Reading); 9] = [
+    (
+        "alse_controller_error",
+        "(latency - target) / target at the target's percentile; NaN with no traffic.",
+        |status| status.controller_error.unwrap_or(f64::NAN),
+    ),
+    ("alse_shedding_ratio", "The share of offered work that is cut off.", |status| status.shedding_ratio),
+    ("alse_concurrency_limit", "How many requests may be in flight.", |status| status.limit.into()),
+    ("alse_requests_in_flight", "Requests that hold a slot.", |status| status.in_flight.into()),
+    ("alse_requests_queued", "Requests that wait for a slot.", |status| status.queued.into()),
+    ("alse_streams_open", "Long streams, which hold no slot.", |status| status.streams.into()),
+    ("alse_overloaded", "1 while requests are being refused.", |status| status.overloaded.into()),
+    ("alse_target_seconds", "The latency target.", |status| status.target_seconds),
+    ("alse_target_unreachable", "1 while the service misses the target even unloaded.", |status| {
+        status.target_unreachable.into()
+    }),
+];
+
+pub(crate) struct Metrics {
+    pub decision_latency: Histogram,
+    pub upstream_latency: Histogram,
+    queue_delay: Histogram,
+    retry_after: Histogram,
+    requests: TenantLabels,
+    shedded: [IntCounter; Reason::ALL.len()],
+    would_shed: [IntCounter; Reason::ALL.len()],
+    gauges: Vec<(Gauge, Reading)>,
+}
+
+impl Metrics {
+    pub fn register(registry: &Registry, target: Duration) -> Result<Self> {
+        let histogram = |name: &str, help: &str, buckets| {
+            register_histogram_with_registry!(name, help, buckets, registry)
+        };
+        let latency = |name, help| {
+            let seconds = |targets: f64| (targets * target.as_micros() as f64).round() / 1e6;
+            histogram(name, help, LATENCY_BUCKETS.map(seconds).into())
+        };
+        let by_reason = |name: &str, help: &str| {
+            let family = register_int_counter_vec_with_registry!(name, help, &["reject_reason"], registry)?;
+            Result::Ok(Reason::ALL.map(|reason| family.with_label_values(&[reason.name()])))
+        };
+        let gauge = |(name, help, read): (&str, &str, Reading)| {
+            Ok((register_gauge_with_registry!(name, help, registry)?, read))
+        };
+        Ok(Self {
+            decision_latency: histogram(
+                "alse_decision_latency_seconds",
+                "Time to admit, queue or refuse a request, not counting time in the queue.",
+                exponential_buckets(2.5e-7, 4.0, 8)?,
+            )?,
+            upstream_latency: latency(
+                "alse_upstream_latency_seconds",
+                "Time to a response's end, or a stream's first byte.",
+            )?,
+            queue_delay: latency(
+                "alse_queue_delay_seconds",
+                "Time that admitted requests waited for a slot.",
+            )?,
+            retry_after: histogram(
+                "alse_retry_after_seconds",
+                "The wait asked of refused clients, before jitter.",
+                exponential_buckets(1.0, 2.0, 7)?,
+            )?,
+            requests: TenantLabels::new(register_int_counter_vec_with_registry!(
+                "alse_requests_total",
+                "Requests decided on, health checks aside.",
+                &["tenant", "priority", "shedded"],
+                registry
+            )?),
+            shedded: by_reason("alse_requests_shedded_total", "Requests refused.")?,
+            would_shed: by_reason(
+                "alse_requests_would_shed_total",
+                "Requests admitted only because of --observe.",
+            )?,
+            gauges: GAUGES.into_iter().map(gauge).collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn count_admission(&self, arrival: &Arrival, tenant: Tenant, permit: &Permit) {
+        self.requests.count(arrival.tenant_id, tenant, arrival.priority, false);
+        self.queue_delay.observe(permit.waited.as_secs_f64());
+        if let Basis::Observed(reason) = permit.basis {
+            self.would_shed[reason as usize].inc();
+        }
+    }
+
+    pub fn count_refusal(&self, arrival: &Arrival, tenant: Tenant, refusal: Refusal) {
+        self.requests.count(arrival.tenant_id, tenant, arrival.priority, true);
+        self.shedded[refusal.reason as usize].inc();
+        self.retry_after.observe(refusal.retry_after.as_secs_f64());
+    }
+
+    pub fn show(&self, status: &Status) {
+        self.gauges.iter().for_each(|(gauge, read)| gauge.set(read(status)));
+    }
+}

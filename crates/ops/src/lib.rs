@@ -1,0 +1,4 @@
+//! What every ALSE daemon needs. Internal: no stability promise.
+
+pub mod admin;
+pub mod process;

@@ -1,0 +1,48 @@
+//! Times one decision: `cargo bench -p alse-shed`.
+
+use std::hint::black_box;
+use std::time::Duration;
+
+use alse_shed::{Admission, Decision, Gate, Outcome, Request, Settings, Target, Waiter};
+use criterion::{Criterion, criterion_group, criterion_main};
+
+const TARGET: Duration = Duration::from_millis(200);
+
+struct Nobody;
+
+impl Waiter for Nobody {
+    fn wake(self, _: Decision) -> Result<(), Decision> {
+        Ok(())
+    }
+}
+
+fn free_slot(criterion: &mut Criterion) {
+    let gate = Gate::new(Settings::new(Target::p95(TARGET)));
+    criterion.bench_function("admit and complete with a free slot", |bencher| {
+        bencher.iter(|| match gate.admit(Duration::ZERO, black_box(Request::default()), || Nobody) {
+            Admission::Decided(Ok(permit)) => gate.complete(TARGET / 5, permit, Outcome::Success),
+            other => panic!("{other:?}"),
+        });
+    });
+}
+
+fn refusal(criterion: &mut Criterion) {
+    let gate = Gate::new(Settings::new(Target::p95(TARGET)));
+    let admit = |now| gate.admit(now, black_box(Request::default()), || Nobody);
+    // One answer, and then a flood that is never answered.
+    if let Admission::Decided(Ok(permit)) = admit(Duration::ZERO) {
+        gate.complete(TARGET / 5, permit, Outcome::Success);
+    }
+    let mut now = TARGET / 5;
+    while now < 5 * TARGET {
+        now += gate.settings().tick();
+        gate.tick(now);
+        (0..100).for_each(|_| drop(admit(now)));
+    }
+    criterion.bench_function("refuse in overload", |bencher| {
+        bencher.iter(|| assert!(matches!(admit(now), Admission::Decided(Err(_)))));
+    });
+}
+
+criterion_group!(benches, free_slot, refusal);
+criterion_main!(benches);

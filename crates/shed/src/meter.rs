@@ -1,0 +1,167 @@
+//! Lock-free counts of what happened since the last tick.
+
+use std::array;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use alse_control::Histogram;
+
+use crate::{Outcome, Tenant};
+
+/// An error is instant if it took less than this share of a usual call, and of the target.
+const INSTANT_OF_USUAL: f64 = 0.25;
+const INSTANT_OF_TARGET: f64 = 0.05;
+/// The weight of one request in its tenant's cost.
+const COST_BLEND: f32 = 1.0 / 64.0;
+const COST_RANGE: (f32, f32) = (0.01, 100.0);
+
+/// One tick's worth. Times here, and in the loops that read it, are in multiples of the latency target.
+#[derive(Debug)]
+pub(crate) struct Counts {
+    /// Of the requests that the service did work for.
+    pub latencies: Histogram,
+    pub latency_sum: f64,
+    /// Late failures and late cancels.
+    pub overloads: u32,
+    /// Slots given back after real use, sampled or not.
+    pub departed: u32,
+    /// All slots given back, and how long they were held in all.
+    pub released: u32,
+    pub held: f64,
+}
+
+/// A request gives a latency sample or counts as one of the others.
+#[derive(Debug)]
+pub(crate) struct Meter {
+    target_nanos: f64,
+    latencies: [AtomicU32; Histogram::BUCKETS],
+    latency_nanos: AtomicU64,
+    overloads: AtomicU32,
+    unsampled: AtomicU32,
+    instant: AtomicU32,
+    unsampled_nanos: AtomicU64,
+    /// The mean latency, and the mean time for which a slot is held, as of the last tick.
+    usual_nanos: AtomicU64,
+    hold_nanos: AtomicU64,
+    /// Each tenant's slot time a request over everyone's, as `f32` bits.
+    costs: Box<[AtomicU32]>,
+}
+
+impl Meter {
+    pub fn new(target: Duration) -> Self {
+        Self {
+            target_nanos: target.as_nanos() as f64,
+            latencies: array::from_fn(|_| AtomicU32::new(0)),
+            latency_nanos: AtomicU64::new(0),
+            overloads: AtomicU32::new(0),
+            unsampled: AtomicU32::new(0),
+            instant: AtomicU32::new(0),
+            unsampled_nanos: AtomicU64::new(0),
+            usual_nanos: AtomicU64::new(0),
+            hold_nanos: AtomicU64::new(0),
+            costs: (0..Tenant::SHARES).map(|_| AtomicU32::new(1f32.to_bits())).collect(),
+        }
+    }
+
+    pub fn record(&self, tenant: Tenant, held: Duration, outcome: Outcome) {
+        let nanos = held.as_nanos() as u64;
+        let latency = nanos as f64 / self.target_nanos;
+        self.charge(tenant, nanos);
+        let unsampled = match outcome {
+            Outcome::Success => None,
+            _ if self.is_instant(nanos) => Some(&self.instant),
+            Outcome::Overload | Outcome::Cancelled if self.is_late(nanos) => {
+                self.overloads.fetch_add(1, Relaxed);
+                None
+            }
+            Outcome::Error | Outcome::Overload => None,
+            Outcome::Cancelled | Outcome::Ignore => Some(&self.unsampled),
+        };
+        let (count, sum) = match unsampled {
+            Some(count) => (count, &self.unsampled_nanos),
+            None => (&self.latencies[Histogram::bucket_of(latency)], &self.latency_nanos),
+        };
+        count.fetch_add(1, Relaxed);
+        sum.fetch_add(nanos, Relaxed);
+    }
+
+    fn is_instant(&self, nanos: u64) -> bool {
+        let of_target = INSTANT_OF_TARGET * self.target_nanos;
+        match self.usual_nanos.load(Relaxed) {
+            0 => (nanos as f64) < of_target,
+            usual => (nanos as f64) < of_target.min(INSTANT_OF_USUAL * usual as f64),
+        }
+    }
+
+    fn is_late(&self, nanos: u64) -> bool {
+        nanos as f64 >= self.target_nanos
+    }
+
+    fn charge(&self, tenant: Tenant, nanos: u64) {
+        let hold = self.hold_nanos.load(Relaxed);
+        if hold > 0 {
+            // A lost update under a race costs one sample, which is cheaper than a retry loop.
+            let cost = self.cost(tenant) as f32;
+            let sample = (nanos as f32 / hold as f32).clamp(COST_RANGE.0, COST_RANGE.1);
+            self.costs[tenant.index()].store((cost + COST_BLEND * (sample - cost)).to_bits(), Relaxed);
+        }
+    }
+
+    pub fn cost(&self, tenant: Tenant) -> f64 {
+        f32::from_bits(self.costs[tenant.index()].load(Relaxed)).into()
+    }
+
+    /// The mean latency, or zero before any is known.
+    pub fn usual(&self) -> Duration {
+        Duration::from_nanos(self.usual_nanos.load(Relaxed))
+    }
+
+    pub fn set_means(&self, latency: Option<f64>, hold: Option<f64>) {
+        let nanos = |targets: Option<f64>| (targets.unwrap_or(0.0) * self.target_nanos) as u64;
+        self.usual_nanos.store(nanos(latency), Relaxed);
+        self.hold_nanos.store(nanos(hold), Relaxed);
+    }
+
+    pub fn drain(&self) -> Counts {
+        // Most buckets are empty, and a load is far cheaper than a swap.
+        let take = |count: &AtomicU32| if count.load(Relaxed) == 0 { 0 } else { count.swap(0, Relaxed) };
+        let take_time = |nanos: &AtomicU64| nanos.swap(0, Relaxed) as f64 / self.target_nanos;
+        let latencies = Histogram::from_counts(self.latencies.each_ref().map(take));
+        let latency_sum = take_time(&self.latency_nanos);
+        let departed = latencies.len() as u32 + take(&self.unsampled);
+        Counts {
+            latencies,
+            latency_sum,
+            overloads: take(&self.overloads),
+            departed,
+            released: departed + take(&self.instant),
+            held: latency_sum + take_time(&self.unsampled_nanos),
+        }
+    }
+}
+
+/// A mean that forgets by count rather than by time, so that it is as steady at any request rate.
+#[derive(Clone, Debug)]
+pub(crate) struct RecentMean {
+    memory: f64,
+    sum: f64,
+    count: f64,
+}
+
+impl RecentMean {
+    pub fn over(samples: f64) -> Self {
+        Self { memory: samples, sum: 0.0, count: 0.0 }
+    }
+
+    pub fn add(&mut self, sum: f64, count: f64) {
+        if count > 0.0 {
+            let kept = (-count / self.memory).exp();
+            self.sum = self.sum * kept + sum;
+            self.count = self.count * kept + count;
+        }
+    }
+
+    pub fn value(&self) -> Option<f64> {
+        (self.sum > 0.0).then(|| self.sum / self.count)
+    }
+}

@@ -1,0 +1,67 @@
+//! What a user tells the gate.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Percentile {
+    #[serde(rename = "p95")]
+    P95,
+    #[serde(rename = "p99")]
+    P99,
+    #[serde(rename = "p99.9")]
+    P999,
+}
+
+impl Percentile {
+    pub fn quantile(self) -> f64 {
+        match self {
+            Self::P95 => 0.95,
+            Self::P99 => 0.99,
+            Self::P999 => 0.999,
+        }
+    }
+}
+
+impl fmt::Display for Percentile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A ceiling on one percentile of the latency of served requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub percentile: Percentile,
+    pub latency: Duration,
+}
+
+impl Target {
+    pub fn p95(latency: Duration) -> Self {
+        Self { percentile: Percentile::P95, latency }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub target: Target,
+    /// How many long streams may be open beside the ordinary requests.
+    pub max_streams: u32,
+    /// Admit everything, and mark what would have been refused.
+    pub observe: bool,
+}
+
+impl Settings {
+    pub const DEFAULT_MAX_STREAMS: u32 = 5_000;
+
+    pub fn new(target: Target) -> Self {
+        Self { target, max_streams: Self::DEFAULT_MAX_STREAMS, observe: false }
+    }
+
+    /// How often the host should call [`Gate::tick`](crate::Gate::tick).
+    pub fn tick(&self) -> Duration {
+        (self.target.latency / 40).clamp(Duration::from_micros(50), Duration::from_millis(250))
+    }
+}

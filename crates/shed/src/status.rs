@@ -1,0 +1,29 @@
+//! A snapshot of the gate, for metrics, logs and people.
+
+use serde::Serialize;
+
+use crate::{Activity, Percentile};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    pub percentile: Percentile,
+    pub target_seconds: f64,
+    /// The service's recent latency at the target's percentile, if it has had traffic.
+    pub latency_seconds: Option<f64>,
+    /// `(latency - target) / target`.
+    pub controller_error: Option<f64>,
+    /// Shedding was tried and does not bring latency inside the target.
+    pub target_unreachable: bool,
+    pub observe: bool,
+    pub limit: u32,
+    pub limit_activity: Activity,
+    pub in_flight: u32,
+    pub streams: u32,
+    pub queued: u32,
+    pub overloaded: bool,
+    /// The share of offered work that is cut off.
+    pub shedding_ratio: f64,
+    pub offered_per_second: f64,
+    /// The limit over the mean time that a request holds a slot.
+    pub capacity_per_second: Option<f64>,
+}

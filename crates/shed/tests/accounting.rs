@@ -1,0 +1,132 @@
+//! Whatever happens to requests, and on however many threads, slots are neither lost nor overdrawn.
+
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::Duration;
+
+use alse_shed::{
+    Admission, Decision, Gate, Kind, Outcome, Permit, Priority, Request, Settings, Target, Tenant, Waiter,
+};
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
+
+const TARGET: Duration = Duration::from_millis(200);
+
+struct Mailbox(Sender<Decision>);
+
+impl Waiter for Mailbox {
+    fn wake(self, decision: Decision) -> Result<(), Decision> {
+        self.0.send(decision).map_err(|gone| gone.0)
+    }
+}
+
+fn ask(gate: &Gate<Mailbox>, now: Duration, request: Request) -> Receiver<Decision> {
+    let (sender, receiver) = mpsc::channel();
+    if let Admission::Decided(decision) = gate.admit(now, request, || Mailbox(sender.clone())) {
+        sender.send(decision).unwrap();
+    }
+    receiver
+}
+
+/// A gate that is past its start, at the limit of an idle service.
+fn started_gate() -> Gate<Mailbox> {
+    let gate = Gate::new(Settings { max_streams: 5, ..Settings::new(Target::p95(TARGET)) });
+    let permit = ask(&gate, Duration::ZERO, Request::default()).recv().unwrap().unwrap();
+    gate.complete(TARGET / 5, permit, Outcome::Success);
+    (1..=2).for_each(|tick| gate.tick(TARGET / 5 * tick));
+    gate
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Arrive(u8, Request),
+    LeaveQueue(Index),
+    Complete(Index, Outcome),
+    Promote(Index),
+    Pass(u32),
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let kinds = select(&[Kind::Call, Kind::Call, Kind::Stream, Kind::HealthCheck][..]);
+    let timeouts = proptest::option::of((0..400u64).prop_map(Duration::from_millis));
+    let request = (select(&Priority::ALL[..]), 0..4u8, kinds, timeouts).prop_map(
+        |(priority, tenant, kind, timeout)| Request {
+            priority,
+            tenant: Tenant::from_id(&[tenant], 0),
+            kind,
+            timeout,
+        },
+    );
+    let outcomes =
+        &[Outcome::Success, Outcome::Error, Outcome::Overload, Outcome::Cancelled, Outcome::Ignore];
+    prop_oneof![
+        2 => (1..20u8, request).prop_map(|(count, request)| Step::Arrive(count, request)),
+        1 => any::<Index>().prop_map(Step::LeaveQueue),
+        8 => (any::<Index>(), select(&outcomes[..])).prop_map(|(which, outcome)| Step::Complete(which, outcome)),
+        1 => any::<Index>().prop_map(Step::Promote),
+        3 => (0..30u32).prop_map(Step::Pass),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn every_request_is_answered_and_every_slot_comes_back(steps in proptest::collection::vec(step(), 0..400)) {
+        let (gate, mut now) = (started_gate(), TARGET);
+        let mut waiting: Vec<Receiver<Decision>> = Vec::new();
+        let mut permits: Vec<Permit> = Vec::new();
+        for step in steps.into_iter().chain([Step::Pass(1_000)]) {
+            match step {
+                Step::Arrive(count, request) => waiting.extend((0..count).map(|_| ask(&gate, now, request))),
+                Step::LeaveQueue(which) if !waiting.is_empty() => drop(waiting.swap_remove(which.index(waiting.len()))),
+                Step::Complete(which, outcome) if !permits.is_empty() => {
+                    gate.complete(now, permits.swap_remove(which.index(permits.len())), outcome);
+                }
+                Step::Promote(which) if !permits.is_empty() => drop(gate.promote(now, which.get_mut(&mut permits), now, Outcome::Success)),
+                Step::Pass(ms) => {
+                    now += Duration::from_millis(ms.into());
+                    gate.tick(now);
+                }
+                _ => {}
+            }
+            waiting.retain(|mailbox| mailbox.try_recv().map(|decision| permits.extend(decision.ok())).is_err());
+            let status = gate.status();
+            prop_assert!(status.queued == 0 || status.in_flight >= status.limit, "a slot is free: {status:?}");
+            prop_assert!(status.limit >= 1 && (0.0..=1.0).contains(&status.shedding_ratio), "{status:?}");
+        }
+        prop_assert!(waiting.is_empty());
+        permits.into_iter().for_each(|permit| gate.complete(now, permit, Outcome::Cancelled));
+        gate.tick(now + TARGET);
+        let status = gate.status();
+        prop_assert_eq!((status.in_flight, status.streams, status.queued), (0, 0, 0));
+    }
+}
+
+#[test]
+fn many_threads_and_tenants_never_pass_the_limit_or_strand_a_waiter() {
+    // With no tick the limit stands still and nothing expires, so a lost wake-up would hang.
+    let gate = started_gate();
+    let limit = gate.status().limit;
+    let (inside, most_inside) = (AtomicU32::new(0), AtomicU32::new(0));
+    thread::scope(|scope| {
+        for id in 0..3 * limit {
+            let request = Request { tenant: Tenant::from_id(&id.to_be_bytes(), 0), ..Request::default() };
+            let (gate, inside, most_inside) = (&gate, &inside, &most_inside);
+            scope.spawn(move || {
+                for _ in 0..1_000 {
+                    let permit =
+                        ask(gate, TARGET, request).recv_timeout(Duration::from_secs(60)).unwrap().unwrap();
+                    most_inside.fetch_max(inside.fetch_add(1, SeqCst) + 1, SeqCst);
+                    thread::yield_now();
+                    inside.fetch_sub(1, SeqCst);
+                    gate.complete(TARGET, permit, Outcome::Success);
+                }
+            });
+        }
+    });
+    assert!(most_inside.into_inner() <= limit);
+    assert_eq!((gate.status().in_flight, gate.status().queued), (0, 0));
+}

@@ -1,0 +1,51 @@
+//! Why an admitted request got no answer from the upstream, and what each side is told.
+
+use std::io;
+use std::time::Duration;
+
+use alse_layer::Protocol;
+use alse_shed::{Outcome, Reason, Refusal};
+use http::{Response, StatusCode};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("cannot connect to the upstream: {0}")]
+    Unreachable(#[from] io::Error),
+    #[error("the exchange with the upstream broke: {0}")]
+    Broken(#[from] hyper::Error),
+    #[error("the upstream did not answer in time")]
+    TimedOut,
+    #[error("the client's request body broke off")]
+    BadUpload,
+    #[error("a slow upload found the stream budget spent")]
+    NoStreamLeft,
+}
+
+impl Failure {
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::Unreachable(error) if error.kind() == io::ErrorKind::TimedOut => Outcome::Overload,
+            Self::Broken(_) | Self::TimedOut => Outcome::Overload,
+            Self::Unreachable(_) | Self::BadUpload | Self::NoStreamLeft => Outcome::Ignore,
+        }
+    }
+
+    pub fn reply(&self, protocol: Protocol) -> Response<&'static str> {
+        match self {
+            Self::Unreachable(_) => {
+                protocol.failure(StatusCode::BAD_GATEWAY, "The service cannot be reached.\n")
+            }
+            Self::Broken(_) => {
+                protocol.failure(StatusCode::BAD_GATEWAY, "The service did not give a valid answer.\n")
+            }
+            Self::TimedOut => {
+                protocol.failure(StatusCode::GATEWAY_TIMEOUT, "The service did not answer in time.\n")
+            }
+            Self::BadUpload => protocol.failure(StatusCode::BAD_REQUEST, "The request body broke off.\n"),
+            Self::NoStreamLeft => alse_layer::refusal(
+                protocol,
+                Refusal { reason: Reason::StreamBudget, retry_after: Duration::from_secs(1) },
+            ),
+        }
+    }
+}

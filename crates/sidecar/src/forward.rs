@@ -1,0 +1,185 @@
+//! One request's way through the proxy: breaker, gate, upstream, and back.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use alse_layer::{Classifier, Gate, GatedBody, Protocol, Slot, grpc};
+use alse_shed::{Kind, Outcome, Refusal};
+use http::{Method, Request, Response, StatusCode, Version};
+use http_body_util::Either;
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use prometheus::{
+    IntCounter, IntGauge, Registry, register_int_counter_with_registry, register_int_gauge_with_registry,
+};
+use tokio::time::sleep;
+use tokio_util::task::TaskTracker;
+use tracing::warn;
+
+use crate::connections::{Busy, Connection};
+use crate::failure::Failure;
+use crate::response::{Content, own};
+use crate::upload::{Upload, UploadWatch};
+use crate::upstream::{Dialer, Download, Upstream};
+use crate::{Settings, headers};
+
+/// A request that waited for its own body for more than this share of the target is no measure of the service.
+const SLOW_UPLOAD: u32 = 4;
+
+pub struct Proxy {
+    pub(crate) settings: Settings,
+    pub(crate) upstream: Upstream,
+    /// Connections and tunnels, for a drain to wait on.
+    pub(crate) tasks: TaskTracker,
+    pub(crate) connections_open: IntGauge,
+    gate: Gate,
+    observe: bool,
+    classifier: Classifier,
+    failures: IntCounter,
+    /// The second in which a failure was last logged.
+    failure_logged_in: AtomicU64,
+}
+
+impl Proxy {
+    pub fn new(
+        settings: Settings,
+        gate: Gate,
+        classifier: Classifier,
+        registry: &Registry,
+    ) -> prometheus::Result<Arc<Self>> {
+        let gauge = |name: &str, help: &str| register_int_gauge_with_registry!(name, help, registry);
+        let circuit_open = gauge("alse_circuit_open", "1 while the upstream stays unreachable.")?;
+        Ok(Arc::new(Self {
+            upstream: Upstream::new(&settings, Dialer::new(settings.upstream.clone(), circuit_open)),
+            tasks: TaskTracker::new(),
+            connections_open: gauge("alse_connections_open", "Client connections.")?,
+            failures: register_int_counter_with_registry!(
+                "alse_upstream_failures_total",
+                "Admitted requests to which the upstream gave no answer.",
+                registry
+            )?,
+            failure_logged_in: AtomicU64::new(u64::MAX),
+            observe: gate.status().observe,
+            settings,
+            gate,
+            classifier,
+        }))
+    }
+
+    pub fn is_circuit_open(&self) -> bool {
+        self.upstream.dialer.is_circuit_open()
+    }
+
+    pub(crate) async fn forward(
+        &self,
+        mut request: Request<Incoming>,
+        connection: &Arc<Connection>,
+    ) -> Response<Content> {
+        let protocol = Protocol::of(request.headers());
+        if request.method() == Method::CONNECT {
+            return own(protocol.failure(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported.\n"));
+        }
+        // The body is not touched until here, so a refusal also saves an `Expect: 100-continue` upload.
+        let mut slot = match self.admit(&request).await {
+            Ok(slot) => slot,
+            Err(refusal) => return own(alse_layer::refusal(protocol, refusal)),
+        };
+
+        let client_upgrade =
+            headers::asks_for_upgrade(request.headers()).then(|| hyper::upgrade::on(&mut request));
+        let (mut head, body) = request.into_parts();
+        headers::strip_hop_by_hop(&mut head.headers, client_upgrade.is_some());
+        grpc::shorten_timeout(&mut head.headers, slot.waited());
+        let upload = Upload::new(body);
+        let watch = upload.watch();
+        let exchange = self.upstream.send(head, upload, client_upgrade.is_some());
+        let mut response = match self.supervise(exchange, &watch, &mut slot).await {
+            Ok(response) => response,
+            Err(failure) => {
+                self.report(&failure);
+                slot.set_outcome(failure.outcome());
+                return own(failure.reply(protocol));
+            }
+        };
+
+        let client_upgrade = client_upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);
+        headers::strip_hop_by_hop(response.headers_mut(), client_upgrade.is_some());
+        *response.version_mut() = Version::HTTP_11;
+        let Some(client_upgrade) = client_upgrade else {
+            return GatedBody::wrap(response, slot).map(Either::Left);
+        };
+        slot.set_outcome(Outcome::Success);
+        slot.promote(self.gate.now());
+        self.tasks.spawn(tunnel(
+            client_upgrade,
+            hyper::upgrade::on(&mut response),
+            (slot, connection.busy()),
+        ));
+        own(response.map(|_| ""))
+    }
+
+    async fn admit(&self, request: &Request<Incoming>) -> Result<Slot, Refusal> {
+        let arrival = self.classifier.classify(request);
+        if arrival.kind != Kind::HealthCheck && !self.observe {
+            self.upstream
+                .dialer
+                .check_circuit()
+                .inspect_err(|&refusal| self.gate.count_refusal(arrival, refusal))?;
+        }
+        self.gate.admit(arrival).await
+    }
+
+    /// Waits for the response's head, and meanwhile tells a slow client from a slow service.
+    async fn supervise(
+        &self,
+        exchange: impl Future<Output = Result<Response<Download>, Failure>>,
+        upload: &UploadWatch,
+        slot: &mut Slot,
+    ) -> Result<Response<Download>, Failure> {
+        let (target, started) = (self.gate.target(), self.gate.now());
+        let mut exchange = pin!(exchange);
+        loop {
+            let answer = tokio::select! {
+                biased;
+                answer = &mut exchange => Some(answer),
+                () = sleep(target.min(self.settings.upstream_timeout)) => None,
+            };
+            let progress = upload.progress();
+            let is_client_slow = progress.stalled() > target / SLOW_UPLOAD;
+            if is_client_slow {
+                slot.blame_client();
+            }
+            match answer {
+                Some(Err(_)) if progress.has_failed => return Err(Failure::BadUpload),
+                Some(answer) => return answer,
+                None if is_client_slow && !slot.promote(self.gate.now()) => {
+                    return Err(Failure::NoStreamLeft);
+                }
+                None if self.gate.now() - started >= self.settings.upstream_timeout + progress.stalled() => {
+                    return Err(Failure::TimedOut);
+                }
+                None => {}
+            }
+        }
+    }
+
+    /// Counts every failure of the upstream, and logs one a second.
+    fn report(&self, failure: &Failure) {
+        if !matches!(failure, Failure::BadUpload | Failure::NoStreamLeft) {
+            self.failures.inc();
+            let second = self.gate.now().as_secs();
+            if self.failure_logged_in.swap(second, Relaxed) != second {
+                warn!(upstream = %self.settings.upstream, "{failure}");
+            }
+        }
+    }
+}
+
+async fn tunnel(client: OnUpgrade, upstream: OnUpgrade, _held: (Slot, Busy)) {
+    if let Ok((client, upstream)) = tokio::try_join!(client, upstream) {
+        // Either side may hang up abruptly, and there is nobody left to tell.
+        let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(upstream)).await;
+    }
+}

@@ -1,0 +1,38 @@
+//! What a user tells the proxy.
+
+use std::time::Duration;
+
+use http::uri::Authority;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum UpstreamProtocol {
+    /// HTTP/2 for gRPC, and HTTP/1.1 for the rest.
+    #[default]
+    Auto,
+    Http1,
+    /// Without TLS and with prior knowledge. Upgrades still use HTTP/1.1, which alone has them.
+    Http2,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub upstream: Authority,
+    pub upstream_protocol: UpstreamProtocol,
+    /// The longest wait for a response's headers, not counting time spent waiting for the client.
+    pub upstream_timeout: Duration,
+    pub drain_timeout: Duration,
+    pub max_connections: usize,
+}
+
+impl Settings {
+    pub fn new(upstream: Authority) -> Self {
+        Self {
+            upstream,
+            upstream_protocol: UpstreamProtocol::Auto,
+            upstream_timeout: Duration::from_mins(5),
+            // Kubernetes kills a pod 30 s after SIGTERM.
+            drain_timeout: Duration::from_secs(25),
+            max_connections: 10_000,
+        }
+    }
+}

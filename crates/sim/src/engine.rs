@@ -1,0 +1,225 @@
+//! The event loop that joins clients, the gate and the service.
+
+use std::cell::RefCell;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::rc::Rc;
+use std::time::Duration;
+
+use alse_shed::{Admission, Basis, Decision, Gate, Outcome, Permit, Request, Tenant, Waiter};
+use rand::{Rng, SeedableRng, rngs::SmallRng};
+use rand_distr::Exp1;
+
+use crate::service::{Service, soonest, time_of};
+use crate::{Attempt, Clients, Fate, Report, Scenario};
+
+/// A careless client retries after this share of the target.
+const RETRY_DELAY: f64 = 1.0 / 15.0;
+const TICKS_PER_STATUS: u64 = 10;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Event {
+    Phase(usize),
+    Tick(u64),
+    Arrive { phase: usize, clients: usize },
+    Retry(usize),
+    GiveUp(usize),
+    EndStream(usize),
+}
+
+struct Inbox {
+    attempt: usize,
+    decisions: Rc<RefCell<Vec<(usize, Decision)>>>,
+}
+
+impl Waiter for Inbox {
+    fn wake(self, decision: Decision) -> Result<(), Decision> {
+        self.decisions.borrow_mut().push((self.attempt, decision));
+        Ok(())
+    }
+}
+
+struct Open<'a> {
+    clients: &'a Clients,
+    retries_left: u32,
+    permit: Option<Permit>,
+}
+
+struct Engine<'a> {
+    scenario: &'a Scenario,
+    rng: SmallRng,
+    now: f64,
+    phase_ends: Vec<f64>,
+    events: BinaryHeap<(Reverse<u64>, Event)>,
+    gate: Gate<Inbox>,
+    service: Service,
+    decisions: Rc<RefCell<Vec<(usize, Decision)>>>,
+    /// Attempts that have not ended, or will be retried.
+    open: BTreeMap<usize, Open<'a>>,
+    report: Report,
+}
+
+impl Scenario {
+    /// Runs until the last phase is over and every request has ended.
+    pub fn run(&self) -> Report {
+        let ends = self.phases.iter().scan(0.0, |end, phase| {
+            *end += phase.seconds;
+            Some(*end)
+        });
+        let engine = Engine {
+            scenario: self,
+            rng: SmallRng::seed_from_u64(self.seed),
+            now: 0.0,
+            phase_ends: ends.collect(),
+            events: BinaryHeap::from([(soonest(0.0), Event::Phase(0)), (soonest(0.0), Event::Tick(0))]),
+            gate: Gate::new(self.gate.clone()),
+            service: Service::new(self.model),
+            decisions: Rc::default(),
+            open: BTreeMap::new(),
+            report: Report::new(self.gate.target),
+        };
+        engine.run()
+    }
+}
+
+impl<'a> Engine<'a> {
+    fn run(mut self) -> Report {
+        while let Some(&(key, event)) = self.events.peek() {
+            if let Some(finish) = self.service.next_finish().filter(|&finish| finish < time_of(key)) {
+                self.now = finish;
+                if let Some(attempt) = self.service.finish(finish) {
+                    self.answer(attempt);
+                }
+            } else {
+                self.events.pop();
+                self.now = time_of(key);
+                self.handle(event);
+            }
+            while let Some((attempt, decision)) = { self.decisions.borrow_mut().pop() } {
+                self.decide(attempt, decision);
+            }
+        }
+        self.report.statuses.push((self.now, self.gate.status()));
+        self.report
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Phase(index) => {
+                let Some(phase) = self.scenario.phases.get(index) else { return };
+                self.service.resize(self.now, phase.workers);
+                self.after(phase.seconds, Event::Phase(index + 1));
+                (0..phase.clients.len()).for_each(|clients| self.plan_arrival(index, clients));
+            }
+            Event::Tick(count) => {
+                self.gate.tick(self.clock());
+                if count % TICKS_PER_STATUS == 0 {
+                    self.report.statuses.push((self.now, self.gate.status()));
+                }
+                if !self.events.is_empty() || !self.open.is_empty() || self.gate.status().in_flight > 0 {
+                    self.after(self.scenario.gate.tick().as_secs_f64(), Event::Tick(count + 1));
+                }
+            }
+            Event::Arrive { phase, clients: index } => {
+                let clients = &self.scenario.phases[phase].clients[index];
+                (0..clients.burst).for_each(|_| self.send(clients, self.now, clients.retries));
+                self.plan_arrival(phase, index);
+            }
+            Event::Retry(attempt) => {
+                if let Some(open) = self.open.remove(&attempt) {
+                    self.send(open.clients, self.report.attempts[attempt].first_sent, open.retries_left - 1);
+                }
+            }
+            Event::GiveUp(attempt) if self.is_pending(attempt) => {
+                self.give_back(attempt, Outcome::Cancelled);
+                self.fail(attempt, Fate::TimedOut);
+            }
+            Event::GiveUp(_) => {}
+            Event::EndStream(attempt) => {
+                self.give_back(attempt, Outcome::Ignore);
+                self.open.remove(&attempt);
+            }
+        }
+    }
+
+    fn plan_arrival(&mut self, phase: usize, index: usize) {
+        let clients = &self.scenario.phases[phase].clients[index];
+        let gap = self.rng.sample::<f64, _>(Exp1) * f64::from(clients.burst) / clients.rate;
+        if self.now + gap < self.phase_ends[phase] {
+            self.after(gap, Event::Arrive { phase, clients: index });
+        }
+    }
+
+    fn send(&mut self, clients: &'a Clients, first_sent: f64, retries_left: u32) {
+        let attempt = self.report.attempts.len();
+        self.report.attempts.push(Attempt::new(clients.name, first_sent, self.now));
+        self.open.insert(attempt, Open { clients, retries_left, permit: None });
+        let id_seed = self.rng.random_range(0..clients.tenants).into();
+        let tenant = Tenant::from_id(clients.name.as_bytes(), id_seed);
+        let request = Request { priority: clients.priority, tenant, kind: clients.kind, timeout: None };
+        let inbox = || Inbox { attempt, decisions: Rc::clone(&self.decisions) };
+        if let Admission::Decided(decision) = self.gate.admit(self.clock(), request, inbox) {
+            self.decide(attempt, decision);
+        }
+        if clients.timeout.is_finite() && self.is_pending(attempt) {
+            self.after(clients.timeout, Event::GiveUp(attempt));
+        }
+    }
+
+    fn decide(&mut self, attempt: usize, decision: Decision) {
+        let (clock, is_pending) = (self.clock(), self.is_pending(attempt));
+        match (decision, self.open.get_mut(&attempt).filter(|_| is_pending)) {
+            (Ok(permit), Some(open)) => {
+                self.report.attempts[attempt].would_refuse = matches!(permit.basis, Basis::Observed(_));
+                open.permit = Some(permit);
+                let work = open.clients.work.draw(&mut self.rng);
+                self.service.submit(self.now, attempt, work, &mut self.rng);
+            }
+            (Ok(permit), None) => self.gate.complete(clock, permit, Outcome::Ignore),
+            (Err(refusal), Some(_)) => self.fail(attempt, Fate::Refused(refusal.reason)),
+            (Err(_), None) => {}
+        }
+    }
+
+    fn answer(&mut self, attempt: usize) {
+        let clock = self.clock();
+        let Some(Open { clients, permit: Some(permit), .. }) = self.open.get_mut(&attempt) else { return };
+        let Clients { outcome, streams_for, .. } = **clients;
+        self.report.attempts[attempt]
+            .end(self.now, if outcome == Outcome::Success { Fate::Served } else { Fate::Failed });
+        if streams_for > 0.0 {
+            self.gate.promote(clock, permit, clock, outcome);
+            self.after(streams_for, Event::EndStream(attempt));
+        } else {
+            self.give_back(attempt, outcome);
+            self.open.remove(&attempt);
+        }
+    }
+
+    fn fail(&mut self, attempt: usize, fate: Fate) {
+        self.report.attempts[attempt].end(self.now, fate);
+        if self.open[&attempt].retries_left > 0 {
+            self.after(RETRY_DELAY * self.scenario.gate.target.latency.as_secs_f64(), Event::Retry(attempt));
+        } else {
+            self.open.remove(&attempt);
+        }
+    }
+
+    fn give_back(&mut self, attempt: usize, outcome: Outcome) {
+        if let Some(permit) = self.open.get_mut(&attempt).and_then(|open| open.permit.take()) {
+            self.gate.complete(self.clock(), permit, outcome);
+        }
+    }
+
+    fn is_pending(&self, attempt: usize) -> bool {
+        self.report.attempts[attempt].fate == Fate::Pending
+    }
+
+    fn after(&mut self, delay: f64, event: Event) {
+        self.events.push((soonest(self.now + delay), event));
+    }
+
+    fn clock(&self) -> Duration {
+        Duration::from_nanos((self.now * 1e9) as u64)
+    }
+}

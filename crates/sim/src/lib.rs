@@ -1,0 +1,12 @@
+//! Runs the real gate against modelled services on a virtual clock. Internal: no stability promise.
+//!
+//! A run is a pure function of its [`Scenario`], seed included. Times are in seconds.
+
+mod engine;
+mod report;
+mod scenario;
+mod service;
+pub mod sweep;
+
+pub use report::{Attempt, Fate, Report, Span};
+pub use scenario::{Clients, Model, Phase, Scenario, Work};

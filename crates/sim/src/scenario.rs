@@ -1,0 +1,128 @@
+//! Describes a service and its clients over time.
+
+use std::time::Duration;
+
+use alse_shed::{Kind, Outcome, Priority, Settings, Target};
+use rand::Rng;
+use rand_distr::StandardNormal;
+
+/// How a service shares its workers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Model {
+    /// One unbounded first-in, first-out queue.
+    Pool,
+    /// A queue for each worker, chosen at random. Throughput has no sharp knee.
+    Sharded,
+    /// All requests share the workers, and each worker-count of excess wastes `contention` more of them.
+    Thrashing { contention: f64 },
+}
+
+/// A mix of lognormal service times.
+#[derive(Clone, Debug)]
+pub struct Work {
+    /// Each kind's share and mean.
+    pub mix: Vec<(f64, f64)>,
+    pub sigma: f64,
+}
+
+impl Work {
+    pub fn around(mean: f64) -> Self {
+        Self { mix: vec![(1.0, mean)], sigma: 0.4 }
+    }
+
+    pub fn mean(&self) -> f64 {
+        self.mix.iter().map(|(share, mean)| share * mean).sum()
+    }
+
+    pub(crate) fn draw(&self, rng: &mut impl Rng) -> f64 {
+        let mut pick: f64 = rng.random();
+        let kind = self.mix.iter().find(|(share, _)| {
+            pick -= share;
+            pick < 0.0
+        });
+        let mean = kind.or(self.mix.last()).map_or(0.0, |&(_, mean)| mean);
+        mean * (self.sigma * (rng.sample::<f64, _>(StandardNormal) - self.sigma / 2.0)).exp()
+    }
+}
+
+/// Open-loop clients of one kind: they arrive at random, whatever became of the others.
+#[derive(Clone, Debug)]
+pub struct Clients {
+    pub name: &'static str,
+    /// Requests a second.
+    pub rate: f64,
+    /// How many requests arrive together.
+    pub burst: u32,
+    pub priority: Priority,
+    /// Requests are spread over this many tenant ids.
+    pub tenants: u32,
+    pub kind: Kind,
+    pub work: Work,
+    pub outcome: Outcome,
+    /// How long a response goes on after its first byte.
+    pub streams_for: f64,
+    /// A client gives up on an attempt after this long. The service goes on working.
+    pub timeout: f64,
+    /// Quick, unmarked retries after a refusal or a time-out.
+    pub retries: u32,
+}
+
+impl Clients {
+    pub fn new(name: &'static str, rate: f64, work: Work) -> Self {
+        Self {
+            name,
+            rate,
+            burst: 1,
+            priority: Priority::Normal,
+            tenants: 1,
+            kind: Kind::Call,
+            work,
+            outcome: Outcome::Success,
+            streams_for: 0.0,
+            timeout: f64::INFINITY,
+            retries: 0,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Phase {
+    pub seconds: f64,
+    pub workers: u32,
+    pub clients: Vec<Clients>,
+}
+
+impl Phase {
+    /// One kind of client, offering `load` times what `workers` can do.
+    pub fn at_load(seconds: f64, workers: u32, work: &Work, load: f64) -> Self {
+        let rate = load * f64::from(workers) / work.mean();
+        Self { seconds, workers, clients: vec![Clients::new("all", rate, work.clone())] }
+    }
+
+    /// Changes every kind of client.
+    pub fn with(mut self, change: impl FnMut(&mut Clients)) -> Self {
+        self.clients.iter_mut().for_each(change);
+        self
+    }
+
+    pub fn and(mut self, clients: Clients) -> Self {
+        self.clients.push(clients);
+        self
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub gate: Settings,
+    pub model: Model,
+    pub phases: Vec<Phase>,
+    pub seed: u64,
+}
+
+impl Scenario {
+    /// A worker pool behind a gate with a p95 target of `target` seconds.
+    pub fn new(target: f64, phases: impl Into<Vec<Phase>>) -> Self {
+        let gate = Settings::new(Target::p95(Duration::from_secs_f64(target)));
+        Self { gate, model: Model::Pool, phases: phases.into(), seed: 1 }
+    }
+}
