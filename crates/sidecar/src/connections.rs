@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use tokio_util::sync::CancellationToken;
 
 /// Longer than cloud load balancers keep a connection idle, so that they close first and lose no request.
-const IDLE_TIMEOUT: Duration = Duration::from_mins(11);
+pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_mins(11);
 /// This share of the bound is freed at once, so that the search is not repeated for each newcomer.
 const EVICTED_AT_ONCE: usize = 50;
 
@@ -69,14 +69,14 @@ impl Connections {
         })
     }
 
-    /// Evicts those idle for too long, and returns how many are left.
-    pub fn close_idle(&mut self) -> usize {
-        self.evict(|since| since.elapsed() > IDLE_TIMEOUT);
+    /// Evicts those idle for `longer_than`, and returns how many are left.
+    pub fn close_idle(&mut self, longer_than: Duration) -> usize {
+        self.evict(|since| since.elapsed() > longer_than);
         self.open.len()
     }
 
     fn make_room(&mut self) {
-        if self.close_idle() >= self.most {
+        if self.close_idle(IDLE_TIMEOUT) >= self.most {
             let mut idle: Vec<Instant> =
                 self.open.iter().filter_map(|connection| connection.idle_since()).collect();
             idle.sort_unstable();

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::Proxy;
-use crate::connections::{Connection, Connections};
+use crate::connections::{Connection, Connections, IDLE_TIMEOUT};
 use crate::response::ResponseBody;
 
 const BACKLOG: u32 = 4_096;
@@ -49,7 +49,7 @@ impl Proxy {
                 () = draining.cancelled() => break,
                 _ = housekeeping.tick() => {
                     self.upstream.close_idle();
-                    self.connections_open.set(connections.close_idle() as i64);
+                    self.connections_open.set(connections.close_idle(IDLE_TIMEOUT) as i64);
                 }
                 accepted = listener.accept() => match accepted {
                     Ok((stream, _)) => if let Some(connection) = connections.add() {
@@ -65,7 +65,13 @@ impl Proxy {
         drop(listener);
         info!(connections = self.tasks.len(), "draining");
         self.tasks.close();
-        if timeout(self.settings.drain_timeout, self.tasks.wait()).await.is_err() {
+        let drained = async {
+            // A client that never finishes its headers must not hold the drain up.
+            while timeout(IDLE_GRACE, self.tasks.wait()).await.is_err() {
+                connections.close_idle(HOUSEKEEPING_EVERY);
+            }
+        };
+        if timeout(self.settings.drain_timeout, drained).await.is_err() {
             warn!(connections = self.tasks.len(), "the drain timed out");
         }
     }
@@ -95,14 +101,16 @@ impl Proxy {
             .max_send_buf_size(MAX_HTTP2_UNSENT_BYTES);
         let mut serving = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream), service));
 
-        let is_evicted = tokio::select! {
+        tokio::select! {
             biased;
             _ = &mut serving => return,
-            () = connection.evicted.cancelled() => true,
-            () = draining.cancelled() => false,
-        };
+            () = connection.evicted.cancelled() => {}
+            () = draining.cancelled() => {}
+        }
         serving.as_mut().graceful_shutdown();
-        let _ = timeout(if is_evicted { IDLE_GRACE } else { Duration::MAX }, serving).await;
+        if connection.evicted.run_until_cancelled(&mut serving).await.is_none() {
+            let _ = timeout(IDLE_GRACE, serving).await;
+        }
     }
 }
 

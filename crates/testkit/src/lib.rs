@@ -1,1 +1,25 @@
+//! What ALSE's end-to-end tests share. Everything listens on loopback, on ports that the system picks.
 
+mod backend;
+mod client;
+mod daemon;
+mod programs;
+
+use std::time::Duration;
+
+pub use backend::Backend;
+pub use client::{Answer, Body, Client, Raw, body};
+pub use daemon::Daemon;
+pub use programs::{Running, free_port, trial_with};
+
+/// Long enough that only a hang reaches it, however busy the machine.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let waiting = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, waiting).await.unwrap_or_else(|_| panic!("never happened: {what}"));
+}

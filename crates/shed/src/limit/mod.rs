@@ -134,7 +134,7 @@ impl Limiter {
         let needed = self.needed_at_onset(seen);
 
         match self.phase {
-            _ if self.observe => self.estimate(),
+            _ if self.observe => self.estimate(seen),
             Phase::Blind { waited } => self.await_first_answer(seen, waited),
             Phase::Starting { left } if !self.has_collapsed(seen) => self.start(seen, left - seen.dt),
             Phase::Draining { departed, elapsed, most } => {
@@ -167,11 +167,13 @@ impl Limiter {
     }
 
     /// With nothing refused there can be no trials. The limit is what measured throughput clears in time.
-    fn estimate(&mut self) {
+    fn estimate(&mut self, seen: &Observation) {
         self.phase = Phase::Holding { after_cut: false };
-        if self.window.samples >= FEWEST_SAMPLES && self.window.elapsed >= 1.0 {
+        let is_stalled = self.backlog.is_alarming(seen.in_flight, 1.0, self.profile.variation());
+        if (self.window.samples >= FEWEST_SAMPLES || is_stalled) && self.window.elapsed >= 1.0 {
             let throughput = self.window.samples / self.window.elapsed;
-            let is_late = self.profile.tail().is_some_and(|tail| tail > 1.0);
+            let is_late =
+                self.profile.tail().map_or(is_stalled, |tail| tail > 1.0) || self.window.samples == 0.0;
             self.limit = if is_late { whole(throughput * LATENCY_AFTER_CUT) } else { MAX_LIMIT };
             self.window = Window::default();
         }

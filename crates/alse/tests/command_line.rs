@@ -1,0 +1,121 @@
+//! Flags, config files and the demo.
+
+use std::fs;
+use std::net::TcpListener;
+use std::process::{Command, Output};
+
+use tempfile::NamedTempFile;
+
+const VALID: &str =
+    "[proxy]\nlisten = 8080\nupstream = \"http://127.0.0.1:3000\"\n\n[gate]\ntarget_p99 = \"1.5s\"\n";
+
+fn alse(arguments: &str) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_alse")).args(arguments.split(' ')).output().unwrap()
+}
+
+fn with_file(arguments: &str, content: impl AsRef<[u8]>) -> Output {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, content).unwrap();
+    Command::new(env!("CARGO_BIN_EXE_alse")).args(arguments.split(' ')).arg(file.path()).output().unwrap()
+}
+
+#[track_caller]
+fn assert_fails_naming(output: &Output, words: &[&str]) {
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && output.stdout.is_empty(), "{message}");
+    assert!(words.iter().all(|word| message.contains(word)), "{words:?} not all in: {message}");
+}
+
+#[test]
+fn a_wrong_flag_names_itself_its_value_and_what_is_allowed() {
+    for (flag, value, allowed) in [
+        ("--target-p95", "200", "unit"),
+        ("--target-p95", "-5ms", "1ms to 24h"),
+        ("--target-p999", "0s", "1ms to 24h"),
+        ("--listen", "99999", "0.0.0.0:8080"),
+        ("--admin", "nowhere", "a port"),
+        ("--upstream", "127.0.0.1:3000", "http://HOST:PORT"),
+        ("--upstream", "https://127.0.0.1:3000", "https is not supported"),
+        ("--upstream", "http://127.0.0.1:3000/api", "no path"),
+        ("--upstream", "http://127.0.0.1:99999", "http://HOST:PORT"),
+        ("--upstream-protocol", "h3", "auto, http1 or http2"),
+        ("--health-path", "healthz", "starts with /"),
+    ] {
+        assert_fails_naming(&alse(&format!("proxy {flag} {value}")), &[flag, value, allowed]);
+    }
+}
+
+#[test]
+fn settings_that_are_missing_or_clash_are_named() {
+    let addresses = "proxy --listen 8080 --upstream http://localhost";
+    assert_fails_naming(&alse("proxy --listen 8080 --target-p95 1s"), &["--upstream"]);
+    assert_fails_naming(&alse(&format!("{addresses}:3000")), &["--target-p95"]);
+    assert_fails_naming(
+        &alse(&format!("{addresses}:3000 --target-p95 1s --target-p99 2s")),
+        &["--target-p99"],
+    );
+    assert_fails_naming(&alse(&format!("{addresses}:8080 --target-p95 1s")), &["own listen address"]);
+    assert_fails_naming(&with_file("check", format!("{VALID}target_p95 = '1s'")), &["two targets"]);
+}
+
+#[test]
+fn flags_override_the_file_and_a_taken_port_is_named() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap().to_string();
+    let output = with_file(&format!("proxy --listen {address} --target-p95 1s --config"), VALID);
+    assert_fails_naming(&output, &["--listen", &address, "in use"]);
+}
+
+#[test]
+fn a_wrong_key_names_itself_its_value_and_what_is_allowed() {
+    for (line, allowed) in [
+        ("target_p59 = \"1s\"", "`target_p95`"),
+        ("max_streams = -1", "1 to 1000000"),
+        ("max_streams = 1.5", "whole number"),
+        ("observe = \"yes\"", "boolean"),
+        ("tenant_header = \"x tenant\"", "header name"),
+        ("health_paths = [\"/ok\", \"/api/*\"]", "wildcard"),
+    ] {
+        assert_fails_naming(&with_file("check", format!("{VALID}{line}")), &[line, "line 7", allowed]);
+    }
+}
+
+#[test]
+fn a_config_saved_on_windows_works() {
+    let windows = format!("\u{feff}{}", VALID.replace('\n', "\r\n"));
+    let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for content in [VALID.as_bytes(), windows.as_bytes(), &utf16] {
+        let verdict = String::from_utf8(with_file("check", content).stdout).unwrap();
+        assert!(verdict.ends_with(
+            "valid: 127.0.0.1:8080 guarding http://127.0.0.1:3000 with a p99 target of 1s 500ms\n"
+        ));
+    }
+}
+
+#[test]
+fn a_file_that_is_no_config_is_refused_with_the_cause() {
+    assert_fails_naming(&alse("check /no/such.toml"), &["/no/such.toml", "No such file"]);
+    assert_fails_naming(&alse("check /dev/zero"), &["1 MiB"]);
+    assert_fails_naming(&with_file("check", b"# caf\xe9\n"), &["UTF-8"]);
+}
+
+#[test]
+fn the_example_in_the_reference_is_valid() {
+    let reference = include_str!("../../../docs/configuration.md");
+    let example = reference.split("```toml").nth(1).unwrap().split("```").next().unwrap();
+    let output = with_file("check", example);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+#[test]
+fn the_demo_ends_by_itself_with_a_comparison() {
+    let output = alse("demo");
+    let table = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success() && String::from_utf8(output.stderr).unwrap().contains("in time"));
+    let figures = |label| -> Vec<u32> {
+        let row = table.lines().find_map(|line| line.strip_prefix(label)).unwrap();
+        row.split_whitespace().filter_map(|cell| cell.trim_end_matches('%').parse().ok()).collect()
+    };
+    assert!(matches!(figures("crawler refused")[..], [0, 1..=100]), "{table}");
+    assert_eq!(figures("Goodput").len(), 2, "{table}");
+}

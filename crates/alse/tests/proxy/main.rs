@@ -1,0 +1,24 @@
+//! The built binary in front of a real server, over loopback.
+
+mod abuse;
+mod failures;
+mod shedding;
+mod transparency;
+
+use std::net::SocketAddr;
+
+use alse_testkit::{Backend, Daemon};
+
+/// So long that nothing is refused or promoted, however slow the machine.
+const GENEROUS: &str = "[gate]\ntarget_p95 = '10min'\n";
+const TIGHT: &str = "[gate]\ntarget_p95 = '200ms'\n";
+
+async fn in_front_of(upstream: SocketAddr, config: &str) -> Daemon {
+    Daemon::start(env!("CARGO_BIN_EXE_alse"), upstream, config).await
+}
+
+async fn start(config: &str) -> (Backend, Daemon) {
+    let backend = Backend::start().await;
+    let alse = in_front_of(backend.address, config).await;
+    (backend, alse)
+}
