@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Duration;
 
-use alse_shed::{Admission, Decision, Gate, Outcome, Request, Settings, Target, Waiter};
+use alse_shed::{Admission, Decision, Gate, Outcome, Priority, Request, Settings, Target, Waiter};
 use criterion::{Criterion, criterion_group, criterion_main};
 
 const TARGET: Duration = Duration::from_millis(200);
@@ -28,19 +28,19 @@ fn free_slot(criterion: &mut Criterion) {
 
 fn refusal(criterion: &mut Criterion) {
     let gate = Gate::new(Settings::new(Target::p95(TARGET)));
-    let admit = |now| gate.admit(now, black_box(Request::default()), || Nobody);
+    let admit = |now, priority| gate.admit(now, black_box(Request { priority, ..Request::default() }), || Nobody);
     // One answer, and then a flood that is never answered.
-    if let Admission::Decided(Ok(permit)) = admit(Duration::ZERO) {
+    if let Admission::Decided(Ok(permit)) = admit(Duration::ZERO, Priority::Normal) {
         gate.complete(TARGET / 5, permit, Outcome::Success);
     }
     let mut now = TARGET / 5;
     while now < 5 * TARGET {
         now += gate.settings().tick();
         gate.tick(now);
-        (0..100).for_each(|_| drop(admit(now)));
+        (0..100).for_each(|_| drop(admit(now, Priority::Normal)));
     }
     criterion.bench_function("refuse in overload", |bencher| {
-        bencher.iter(|| assert!(matches!(admit(now), Admission::Decided(Err(_)))));
+        bencher.iter(|| assert!(matches!(admit(now, Priority::Low), Admission::Decided(Err(_)))));
     });
 }
 
