@@ -2,8 +2,14 @@
 
 mod config;
 mod demo;
+mod forecast;
+mod import;
+mod planning;
 mod proxy;
+mod replay;
+mod scale;
 
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -36,11 +42,23 @@ enum Command {
     Check { file: PathBuf },
     /// Overload a built-in service, first bare and then behind ALSE, and compare
     Demo,
+    /// Forecast demand from an export or from Prometheus
+    Forecast(Box<forecast::Flags>),
+    /// Show what ALSE would have done with past demand, and what it would have saved
+    Replay(Box<replay::Flags>),
+    /// Plan replicas from measurements
+    Scale(Box<scale::Flags>),
 }
 
 fn main() -> ExitCode {
     match run(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
+        // Whoever read the output, such as `head`, has seen enough.
+        Err(error)
+            if error.downcast_ref().is_some_and(|io: &io::Error| io.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
         Err(error) => {
             eprintln!("error: {}", format!("{error:#}").trim_end());
             ExitCode::FAILURE
@@ -60,5 +78,8 @@ fn run(command: Command) -> anyhow::Result<()> {
             Ok(())
         }
         Command::Demo => demo::run(),
+        Command::Forecast(flags) => forecast::run(&flags),
+        Command::Replay(flags) => replay::run(&flags),
+        Command::Scale(flags) => scale::run(&flags),
     }
 }

@@ -4,6 +4,7 @@ use std::fs;
 use std::net::TcpListener;
 use std::process::{Command, Output};
 
+use alse_testkit::assert_fails_naming;
 use tempfile::NamedTempFile;
 
 const VALID: &str =
@@ -17,13 +18,6 @@ fn with_file(arguments: &str, content: impl AsRef<[u8]>) -> Output {
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, content).unwrap();
     Command::new(env!("CARGO_BIN_EXE_alse")).args(arguments.split(' ')).arg(file.path()).output().unwrap()
-}
-
-#[track_caller]
-fn assert_fails_naming(output: &Output, words: &[&str]) {
-    let message = String::from_utf8_lossy(&output.stderr);
-    assert!(!output.status.success() && output.stdout.is_empty(), "{message}");
-    assert!(words.iter().all(|word| message.contains(word)), "{words:?} not all in: {message}");
 }
 
 #[test]

@@ -28,7 +28,8 @@ fn free_slot(criterion: &mut Criterion) {
 
 fn refusal(criterion: &mut Criterion) {
     let gate = Gate::new(Settings::new(Target::p95(TARGET)));
-    let admit = |now, priority| gate.admit(now, black_box(Request { priority, ..Request::default() }), || Nobody);
+    let admit =
+        |now, priority| gate.admit(now, black_box(Request { priority, ..Request::default() }), || Nobody);
     // One answer, and then a flood that is never answered.
     if let Admission::Decided(Ok(permit)) = admit(Duration::ZERO, Priority::Normal) {
         gate.complete(TARGET / 5, permit, Outcome::Success);

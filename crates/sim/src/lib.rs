@@ -1,8 +1,9 @@
-//! Runs the real gate against modelled services on a virtual clock. Internal: no stability promise.
+//! Runs the real gate and planner against modelled services on a virtual clock. Internal: no stability promise.
 //!
 //! A run is a pure function of its [`Scenario`], seed included. Times are in seconds.
 
 mod engine;
+pub mod fleet;
 mod report;
 mod scenario;
 mod service;

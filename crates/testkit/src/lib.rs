@@ -5,6 +5,7 @@ mod client;
 mod daemon;
 mod programs;
 
+use std::process::Output;
 use std::time::Duration;
 
 pub use backend::Backend;
@@ -22,4 +23,11 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
         }
     };
     tokio::time::timeout(PATIENCE, waiting).await.unwrap_or_else(|_| panic!("never happened: {what}"));
+}
+
+#[track_caller]
+pub fn assert_fails_naming(output: &Output, words: &[&str]) {
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && output.stdout.is_empty(), "{message}");
+    assert!(words.iter().all(|word| message.contains(word)), "{words:?} not all in: {message}");
 }

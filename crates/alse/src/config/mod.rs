@@ -1,7 +1,7 @@
 //! Turns flags and the config file into complete, checked settings. `docs/configuration.md` is the reference.
 
 mod options;
-mod values;
+pub mod values;
 
 use std::fmt;
 use std::net::SocketAddr;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use alse_sidecar::UpstreamProtocol;
 use http::uri::Authority;
 use http::{HeaderName, Uri};
+use jiff::{civil::Date, tz::TimeZone};
 use serde::de::{Deserialize, Deserializer, Error};
 
 /// Declares a value that is parsed from text the same way as a flag and as a config key.
@@ -83,6 +84,31 @@ value!(Header(HeaderName), "a header name, such as x-priority", |text| text.pars
 value!(UrlPath(String), "a path that starts with / and has no query or wildcard, such as /healthz", |text| {
     (text.starts_with('/') && !text.contains(['?', '#', '*', ' '])).then(|| text.to_owned())
 });
+
+value!(Startup(Duration), "a time from 0s to 2h with its unit, such as 90s or 5m", |text| {
+    humantime::parse_duration(text).ok().filter(|&span| span <= Duration::from_hours(2))
+});
+
+value!(History(Duration), "a time from 1s to 1500d with its unit, such as 15m or 4d", |text| {
+    let allowed = Duration::from_secs(1)..=Duration::from_hours(1_500 * 24);
+    humantime::parse_duration(text).ok().filter(|span| allowed.contains(span))
+});
+
+value!(Share(f64), "a share from 0.5 to 0.9999, such as 0.99", |text| {
+    text.parse().ok().filter(|share| (0.5..=0.9999).contains(share))
+});
+
+value!(Amount(f64), "a number over 0, such as 120 or 0.05", |text| {
+    text.parse().ok().filter(|amount| (1e-9..1e15).contains(amount))
+});
+
+value!(Replicas(u32), "a whole number from 1 to 100000", |text| {
+    text.parse().ok().filter(|count| (1..=100_000).contains(count))
+});
+
+value!(Zone(TimeZone), "an IANA time zone, such as Europe/Berlin or UTC", |text| TimeZone::get(text).ok());
+
+value!(Day(Date), "a date such as 2025-12-25", |text| text.parse().ok());
 
 impl Copy for Span {}
 

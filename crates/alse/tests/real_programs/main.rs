@@ -1,11 +1,13 @@
-//! The proxy between other people's clients and servers: curl, etcd (for gRPC) and promtool.
+//! ALSE with other people's programs and files: curl, etcd (for gRPC), Prometheus, and real exports.
+
+mod history;
 
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use alse_testkit::{Backend, Daemon, Running, eventually, free_port, trial_with};
-use libtest_mimic::Arguments;
+use libtest_mimic::{Arguments, Trial};
 use tempfile::{NamedTempFile, tempdir};
 
 const ALSE: &str = env!("CARGO_BIN_EXE_alse");
@@ -17,6 +19,12 @@ fn main() {
         trial_with(&["etcd", "etcdctl"], "grpc_calls_errors_and_streams_pass_between_etcdctl_and_etcd", grpc),
         trial_with(&["etcdctl"], "a_grpc_client_reads_a_refusal_as_unavailable", grpc_refusal),
         trial_with(&["promtool"], "promtool_accepts_the_metrics_when_idle_and_when_shedding", promtool),
+        trial_with(
+            &["prometheus", "promtool"],
+            "history_is_read_from_prometheus_past_its_limit_on_points",
+            history::range_query,
+        ),
+        Trial::ignorable_test("real_exports_give_their_known_results", history::real_exports),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

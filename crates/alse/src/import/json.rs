@@ -1,0 +1,117 @@
+//! Prometheus range queries and CloudWatch exports.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, bail, ensure};
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::Column;
+
+#[derive(Deserialize)]
+struct Document {
+    data: Option<Matrix>,
+    error: Option<String>,
+    #[serde(rename = "MetricDataResults")]
+    results: Option<Vec<MetricData>>,
+    #[serde(rename = "Datapoints")]
+    datapoints: Option<Vec<Datapoint>>,
+    #[serde(rename = "Label", default)]
+    label: String,
+}
+
+#[derive(Deserialize)]
+struct Matrix {
+    result: Vec<Range>,
+}
+
+#[derive(Deserialize)]
+struct Range {
+    #[serde(default)]
+    metric: BTreeMap<String, String>,
+    values: Option<Vec<(f64, String)>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct MetricData {
+    id: String,
+    label: Option<String>,
+    timestamps: Vec<Timestamp>,
+    values: Vec<Option<f64>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Datapoint {
+    timestamp: Timestamp,
+    sum: Option<f64>,
+    average: Option<f64>,
+    maximum: Option<f64>,
+}
+
+/// Series with no points are left out.
+pub(super) fn read(text: &str) -> anyhow::Result<Vec<Column>> {
+    let mut columns = match serde_json::from_str(text).context("not a Prometheus or CloudWatch export")? {
+        Document { error: Some(error), .. } => bail!("the query failed: {error}"),
+        Document { data: Some(matrix), .. } => matrix.result.into_iter().map(Range::into_column).collect(),
+        Document { results: Some(results), .. } => results.into_iter().map(MetricData::into_column).collect(),
+        Document { datapoints: Some(datapoints), label, .. } => statistics(&label, datapoints),
+        _ => bail!(
+            "this JSON has no `data` (Prometheus), and no `MetricDataResults` or `Datapoints` (CloudWatch)"
+        ),
+    };
+    columns.retain(|column: &Column| !column.points.as_ref().is_ok_and(Vec::is_empty));
+    Ok(columns)
+}
+
+impl Range {
+    fn into_column(mut self) -> Column {
+        let metric = self.metric.remove("__name__").unwrap_or_default();
+        let labels: Vec<String> =
+            self.metric.iter().map(|(name, value)| format!("{name}={value:?}")).collect();
+        let point = |(time, value): (f64, String)| {
+            let value: f64 = value.parse().with_context(|| format!("{value:?} is not a number"))?;
+            anyhow::Ok((Timestamp::from_millisecond((time * 1e3).round() as i64)?, value))
+        };
+        let points = self.values.context("it is from an instant query: use query_range").and_then(|values| {
+            values
+                .into_iter()
+                .map(point)
+                .filter(|point| !point.as_ref().is_ok_and(|(_, value)| !value.is_finite()))
+                .collect()
+        });
+        Column { name: format!("{metric}{{{}}}", labels.join(", ")), points }
+    }
+}
+
+impl MetricData {
+    fn into_column(self) -> Column {
+        let points = || {
+            ensure!(self.timestamps.len() == self.values.len(), "its Timestamps and Values differ in number");
+            Ok(self
+                .timestamps
+                .iter()
+                .zip(&self.values)
+                .filter_map(|(&time, &value)| Some((time, value?)))
+                .collect())
+        };
+        Column { points: points(), name: self.label.unwrap_or(self.id) }
+    }
+}
+
+fn statistics(label: &str, mut datapoints: Vec<Datapoint>) -> Vec<Column> {
+    datapoints.sort_by_key(|point| point.timestamp);
+    // A sum is over the period, which the export does not state.
+    let gaps = datapoints.array_windows().map(|[a, b]| b.timestamp.duration_since(a.timestamp).as_secs());
+    let period = gaps.filter(|&seconds| seconds > 0).min().unwrap_or(1) as f64;
+    let column = |statistic: &str, value: &dyn Fn(&Datapoint) -> Option<f64>| Column {
+        name: format!("{label} {statistic}"),
+        points: Ok(datapoints.iter().filter_map(|point| Some((point.timestamp, value(point)?))).collect()),
+    };
+    vec![
+        column("Sum", &|point| Some(point.sum? / period)),
+        column("Average", &|point| point.average),
+        column("Maximum", &|point| point.maximum),
+    ]
+}

@@ -1,0 +1,76 @@
+//! `alse replay`: what ALSE would have done with past demand, beside other autoscalers.
+
+mod comparison;
+mod report;
+mod setup;
+
+use std::path::PathBuf;
+
+use alse_sim::fleet::{Replay, Rule};
+use anyhow::Context;
+use clap::{Args, ValueEnum};
+
+use self::comparison::Comparison;
+use self::setup::Setup;
+use crate::config::values::{Amount, Span};
+use crate::import::Source;
+use crate::planning::PlannerFlags;
+
+#[derive(Args)]
+pub struct Flags {
+    /// Use three weeks of generated demand instead of a file
+    #[arg(long, conflicts_with_all = ["file", "prometheus"])]
+    sample: bool,
+    /// Requests a second that one replica serves inside the target [default: fitted from the file]
+    #[arg(long, value_name = "RPS", allow_hyphen_values = true)]
+    replica_rps: Option<Amount>,
+    /// The latency target [default: 200ms; required with a latency column]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    target_latency: Option<Span>,
+    /// The percentile that the target is for
+    #[arg(long, default_value = "p95")]
+    percentile: Percentile,
+    /// What one replica costs an hour, in any currency
+    #[arg(long, value_name = "MONEY", allow_hyphen_values = true)]
+    price: Option<Amount>,
+    /// Also write a self-contained page with charts
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+    /// The column with the real fleet's size [default: the one named replicas, pods or instances]
+    #[arg(long, value_name = "NAME")]
+    replicas_column: Option<String>,
+    /// The column with the real latency [default: the one named latency, or for the percentile]
+    #[arg(long, value_name = "NAME")]
+    latency_column: Option<String>,
+    #[command(flatten)]
+    planner: PlannerFlags,
+    #[command(flatten)]
+    source: Source,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Percentile {
+    P95,
+    P99,
+    #[value(name = "p99.9", alias = "p999")]
+    P999,
+}
+
+impl From<Percentile> for alse_shed::Percentile {
+    fn from(percentile: Percentile) -> Self {
+        [Self::P95, Self::P99, Self::P999][percentile as usize]
+    }
+}
+
+pub fn run(flags: &Flags) -> anyhow::Result<()> {
+    let setup = Setup::new(flags)?;
+    eprintln!("Replaying {} minutes of {:?}…", setup.demand.minutes.len(), setup.name);
+    let replay = Replay::of(&setup.fleet, &setup.demand, &Rule::ALL);
+    let comparison = Comparison::new(&setup, &replay, flags.price.as_ref().map(|price| price.0));
+    print!("{comparison}");
+    if let Some(path) = &flags.report {
+        let page = report::page(&setup, &replay, &comparison, &flags.planner.calendar.zone())?;
+        std::fs::write(path, page).with_context(|| format!("cannot write --report {}", path.display()))?;
+    }
+    Ok(())
+}

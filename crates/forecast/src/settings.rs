@@ -1,0 +1,88 @@
+//! What to forecast, and with which parts.
+
+use std::time::Duration;
+
+use crate::Calendar;
+use crate::calendar::DAY;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    /// The value at the horizon.
+    Value,
+    /// The highest value from the next step to the horizon.
+    Peak,
+}
+
+/// What can be left out, to measure what it earns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    SeasonalIndex,
+    TrendAndSeasons,
+    Smoothing,
+    Regression,
+    LogRegression,
+    /// Without it, the member with the lowest error speaks alone.
+    Blend,
+    BurstSwitch,
+    AmplitudeCalibration,
+    /// Without it, the upper quantile is a margin that does not depend on the moment.
+    LearnedSpread,
+}
+
+impl Part {
+    pub const ALL: [Self; 9] = [
+        Self::SeasonalIndex,
+        Self::TrendAndSeasons,
+        Self::Smoothing,
+        Self::Regression,
+        Self::LogRegression,
+        Self::Blend,
+        Self::BurstSwitch,
+        Self::AmplitudeCalibration,
+        Self::LearnedSpread,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::SeasonalIndex => "seasonal index",
+            Self::TrendAndSeasons => "trend and seasons",
+            Self::Smoothing => "smoothing",
+            Self::Regression => "regression",
+            Self::LogRegression => "log regression",
+            Self::Blend => "blend",
+            Self::BurstSwitch => "burst switch",
+            Self::AmplitudeCalibration => "amplitude calibration",
+            Self::LearnedSpread => "learned spread",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Whole seconds that divide a day.
+    pub step: Duration,
+    /// In steps, at least one.
+    pub horizon: usize,
+    pub goal: Goal,
+    pub calendar: Calendar,
+    pub parts: Vec<Part>,
+}
+
+impl Settings {
+    pub fn new(step: Duration, horizon: usize, goal: Goal, calendar: Calendar) -> Self {
+        Self { step, horizon, goal, calendar, parts: Part::ALL.into() }
+    }
+
+    pub(crate) fn has(&self, part: Part) -> bool {
+        self.parts.contains(&part)
+    }
+
+    /// The steps in `seconds`, at least one.
+    pub(crate) fn steps(&self, seconds: i64) -> i64 {
+        (seconds / self.step.as_secs() as i64).max(1)
+    }
+
+    pub(crate) fn day(&self) -> i64 {
+        self.steps(DAY)
+    }
+}

@@ -1,0 +1,42 @@
+//! What a missed minute is worth in replicas. The control block trims it until misses just fit the goal.
+
+use std::time::Duration;
+
+use alse_control::{AntiWindup, Controller, Tuning};
+
+/// The goal is a floor, so the loop aims to use only this share of the misses that it allows.
+const AIM: f64 = 0.85;
+/// The logarithm of the price rises by this with each missed minute, at a goal of 0.99.
+const PER_MISS: f64 = 0.04;
+const LOWEST: f64 = -3.0;
+const HIGHEST: f64 = 3.5;
+/// The starting price, as the share of the fleet that is worth paying to avoid as many misses as are allowed.
+const FIRST_PRICE: f64 = 0.04;
+
+#[derive(Debug)]
+pub(crate) struct MissPrice {
+    allowed: f64,
+    /// Its output is the logarithm of the price over the starting one.
+    trim: Controller,
+}
+
+impl MissPrice {
+    pub fn new(qos: f64) -> Self {
+        let tuning = Tuning {
+            ki: PER_MISS * 0.01 * AIM / 60.0,
+            min: LOWEST,
+            max: HIGHEST,
+            anti_windup: AntiWindup { integral_limit: HIGHEST, ..AntiWindup::default() },
+            ..Tuning::default()
+        };
+        Self { allowed: AIM * (1.0 - qos), trim: Controller::new(tuning) }
+    }
+
+    pub fn record(&mut self, dt: Duration, missed: bool) {
+        self.trim.step(dt, Some(f64::from(missed) / self.allowed - 1.0), 0.0);
+    }
+
+    pub fn in_replicas(&self, usual_fleet: f64) -> f64 {
+        FIRST_PRICE * usual_fleet / self.allowed * self.trim.output().exp()
+    }
+}

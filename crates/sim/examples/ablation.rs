@@ -1,0 +1,95 @@
+//! What each part earns: `cargo run --release -p alse-sim --example ablation -- FILE...`.
+//! Each file is `timestamp,value` with RFC 3339 times. Figures are means over the files.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::time::Duration;
+
+use alse_forecast::{Calendar, Forecaster, Goal, Part};
+use alse_sim::fleet::{Demand, Fleet, Replay, Replica, Rule};
+use jiff::Timestamp;
+
+type Series = BTreeMap<i64, f64>;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let traces = std::env::args().skip(1).map(|path| read(&path)).collect::<Result<Vec<_>, _>>()?;
+    let mut usual =
+        alse_scale::Settings::new(Duration::from_millis(200), Duration::from_mins(5), Calendar::utc());
+    usual.min = 2;
+    let mut variants = vec![("defaults".to_owned(), usual.clone())];
+    for part in Part::ALL {
+        let mut settings = usual.clone();
+        let was_on = settings.parts.extract_if(.., |other| *other == part).count() > 0;
+        settings.parts.extend((!was_on).then_some(part));
+        variants.push((format!("{} {}", if was_on { "without" } else { "with" }, part.name()), settings));
+    }
+    variants.push((
+        "without reactive need".to_owned(),
+        alse_scale::Settings { reactive: false, ..usual.clone() },
+    ));
+    variants.push(("without fallback".to_owned(), alse_scale::Settings { fallback: false, ..usual }));
+
+    println!("| Variant | Error | Quantile loss | Cost over the HPA's | QoS |\n|---|---|---|---|---|");
+    for (name, settings) in variants {
+        let figures: Vec<_> = traces
+            .iter()
+            .map(|trace| [backtest(trace, &settings.parts), replay(trace, &settings)].concat())
+            .collect();
+        let [error, loss, cost, qos] = [0, 1, 2, 3]
+            .map(|column| figures.iter().map(|row| row[column]).sum::<f64>() / figures.len() as f64);
+        println!("| {name} | {error:.3} | {loss:.3} | {cost:.3} | {qos:.4} |");
+    }
+    Ok(())
+}
+
+fn read(path: &str) -> Result<Series, Box<dyn Error>> {
+    let point = |line: &str| {
+        let (time, value) = line.split_once(',').ok_or("expected timestamp,value")?;
+        Ok((time.parse::<Timestamp>()?.as_second(), value.parse()?))
+    };
+    std::fs::read_to_string(path)?.lines().skip(1).map(point).collect()
+}
+
+/// Error and 95% quantile loss of 20-minute forecasts after the first week, over those of the last value.
+fn backtest(trace: &Series, parts: &[Part]) -> [f64; 2] {
+    let mut steps: BTreeMap<i64, Vec<f64>> = BTreeMap::new();
+    trace.iter().for_each(|(time, &value)| steps.entry(time / 600).or_default().push(value));
+    let means: Series = steps
+        .into_iter()
+        .map(|(step, values)| (step, values.iter().sum::<f64>() / values.len() as f64))
+        .collect();
+    let usual = alse_forecast::Settings::new(Duration::from_mins(10), 2, Goal::Value, Calendar::utc());
+    let mut forecaster = Forecaster::new(alse_forecast::Settings { parts: parts.into(), ..usual });
+    let pinball = |excess: f64| (0.95 * excess).max(-0.05 * excess);
+    let mut sums = [0.0; 4];
+    for (index, (&step, &value)) in means.iter().enumerate() {
+        let forecast = forecaster.observe(Timestamp::constant(step * 600, 0), Some(value));
+        if let Some((forecast, actual)) = forecast.zip(means.get(&(step + 2))).filter(|_| index > 7 * 144) {
+            let losses = [
+                (actual - forecast.value).abs(),
+                (actual - value).abs(),
+                pinball(actual - forecaster.upper(&forecast, 0.95)),
+                pinball(actual - value),
+            ];
+            sums.iter_mut().zip(losses).for_each(|(sum, loss)| *sum += loss);
+        }
+    }
+    [sums[0] / sums[1], sums[2] / sums[3]]
+}
+
+/// Cost over the HPA's at equal QoS, and that QoS, with about 40 replicas at a busy time.
+fn replay(trace: &Series, settings: &alse_scale::Settings) -> [f64; 2] {
+    let (start, end) = (*trace.keys().next().expect("a value"), *trace.keys().last().expect("a value"));
+    let latest = |time| trace.range(time - 599..=time).next_back().map(|(_, &value)| value);
+    let demand = Demand {
+        start: Timestamp::constant(start, 0),
+        minutes: (start..=end).step_by(60).map(latest).collect(),
+    };
+    let mut values: Vec<f64> = trace.values().copied().collect();
+    values.sort_by(f64::total_cmp);
+    let replica = Replica::assumed(values[values.len() * 99 / 100] / 40.0, 0.95);
+    let replay =
+        Replay::of(&Fleet { replica, settings: settings.clone(), sheds: false }, &demand, &[Rule::Hpa]);
+    let score = replay.alse.score(replay.first_scored);
+    [score.replica_hours / replay.rows[0].score.replica_hours, score.qos]
+}

@@ -1,0 +1,31 @@
+//! Generated demand, for trying ALSE with no data of one's own.
+
+use std::f64::consts::TAU;
+
+use jiff::Timestamp;
+use rand::{Rng, SeedableRng, rngs::SmallRng};
+use rand_distr::StandardNormal;
+
+use super::Demand;
+
+const DAY: usize = 24 * 60;
+/// A Monday, at midnight UTC.
+const START: Timestamp = Timestamp::constant(1_736_121_600, 0);
+
+/// A daily wave that peaks near 2,000 requests a second, with quiet weekends, a batch job at 03:00, drift,
+/// noise, and a surprise about every five days.
+pub fn sample_demand(days: usize) -> Demand {
+    let mut rng = SmallRng::seed_from_u64(1);
+    let (mut drift, mut surprise) = (0.0, 0.0);
+    let minutes = (0..days * DAY).map(|minute| {
+        let mut normal = || rng.sample::<f64, _>(StandardNormal);
+        drift = 0.995 * drift + 0.006 * normal();
+        let noise = 1.0 + drift + 0.025 * normal();
+        surprise = 0.97 * surprise + if rng.random_range(0..5 * DAY) == 0 { 900.0 } else { 0.0 };
+        let daylight = (0.5 - 0.5 * (TAU * ((minute + DAY - 120) % DAY) as f64 / DAY as f64).cos()).powi(2);
+        let week = if minute / DAY % 7 >= 5 { 0.55 } else { 1.0 };
+        let batch = if (180..205).contains(&(minute % DAY)) { 700.0 } else { 0.0 };
+        Some((300.0 + 1_700.0 * daylight * week + batch) * noise + surprise)
+    });
+    Demand { start: START, minutes: minutes.collect() }
+}
