@@ -29,17 +29,26 @@ pub struct Flags {
 
 pub fn run(flags: &Flags) -> anyhow::Result<()> {
     let settings = flags.planner.settings(flags.target_latency.0)?;
-    let (mut replicas, mut planner, mut clock) = (settings.min, Planner::new(settings), Clock::default());
+    let (mut planner, mut clock) = (Planner::new(settings.clone()), Clock::default());
+    // Until the fleet's size is known, any number could be an order to shrink it.
+    let mut replicas: Option<u32> = None;
     let (mut input, mut output, mut line) = (io::stdin().lock(), io::stdout().lock(), Vec::new());
     while input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut line)? > 0 {
         if line.len() as u64 > MAX_LINE_BYTES && !line.ends_with(b"\n") {
             input.skip_until(b'\n')?;
         }
-        let answer = match parse(&line).and_then(|sample| clock.advance(sample.time).map(|()| sample)) {
-            Ok(sample) => {
+        let answer = match parse(&line).and_then(|sample| Ok((clock.advance(sample.time)?, sample))) {
+            Ok((went_back, sample)) => {
+                if went_back {
+                    (planner, replicas) = (Planner::new(settings.clone()), None);
+                }
                 let decision = planner.decide(&sample);
-                replicas = decision.replicas;
-                json!({ "replicas": replicas, "reason": decision.reason.to_string(), "capacity_is_lower_bound": planner.is_capacity_a_lower_bound() })
+                replicas = replicas.or(sample.ready).map(|_| decision.replicas);
+                json!({
+                    "replicas": replicas,
+                    "reason": decision.reason.to_string(),
+                    "capacity_is_lower_bound": planner.is_capacity_a_lower_bound(),
+                })
             }
             Err(error) => json!({ "replicas": replicas, "error": format!("{error:#}") }),
         };
@@ -89,18 +98,21 @@ struct Clock {
 }
 
 impl Clock {
-    fn advance(&mut self, time: Timestamp) -> anyhow::Result<()> {
-        if let Some(last) = self.last {
-            ensure!(time > last, "`time` is {time}, which is not after the last, {last}");
-            let follows =
-                |earlier: Timestamp| time >= earlier && time.duration_since(earlier) <= LONGEST_JUMP;
-            let is_borne_out = self.jump.replace(time).is_some_and(follows);
-            ensure!(
-                follows(last) || is_borne_out,
-                "`time` is {time}, over a day after the last: send it again if it is right"
-            );
+    /// True if time has gone back, so that what was learned belongs to a wrong date.
+    fn advance(&mut self, time: Timestamp) -> anyhow::Result<bool> {
+        let is_near = |other: Timestamp| time.duration_since(other).abs() <= LONGEST_JUMP;
+        let went_back = self.last.is_some_and(|last| time <= last);
+        match self.last {
+            Some(last) if is_near(last) => {
+                ensure!(time > last, "`time` is {time}, which is not after the last, {last}")
+            }
+            Some(last) => ensure!(
+                self.jump.replace(time).is_some_and(|jump| time > jump && is_near(jump)),
+                "`time` is {time}, over a day from the last, {last}: it is believed if the next line follows it"
+            ),
+            None => {}
         }
         *self = Self { last: Some(time), jump: None };
-        Ok(())
+        Ok(went_back)
     }
 }

@@ -85,6 +85,8 @@ fn what_is_ambiguous_gets_a_message_with_the_flag_that_settles_it() {
         ("time,a,b\n1736755200,1,2\n1736755260,3,4\n", "--column", "b", 4.0),
         ("01/02/2025 09:00,1\n01/02/2025 09:01,2\n", "--date-order", "dmy", 2.0),
         ("1736755200;900\n1736755260;1,234\n", "--decimal", "comma", 1.234),
+        ("1736755200;1.250\n1736755260;1.200\n", "--decimal", "comma", 1200.0),
+        ("25-01-06 09:00,1\n25-01-06 10:00,2\n", "--date-order", "ymd", 2.0),
         (&counter, "--values", "counter", 10.0),
     ] {
         assert_fails_naming(&alse("forecast -", input), &[flag]);
@@ -103,6 +105,14 @@ fn bad_input_is_refused_with_its_cause() {
     assert_fails_naming(&alse("forecast -", with("5\n1736755200,6")), &["both 5 and 6"]);
     assert_fails_naming(&alse("forecast -", with("5\nsoon,6")), &["line 6", "soon"]);
     assert_fails_naming(&alse("forecast -", with("5\n4000000000,6")), &["limit"]);
+    assert_fails_naming(
+        &alse("forecast -", with("5").replace("260,5", "260,#DIV/0!")),
+        &["line 3", "#DIV/0!"],
+    );
+    assert_fails_naming(
+        &alse("forecast -", minutes("time,rps,errors", 5, |_| "9 hits,1".to_owned())),
+        &["--column"],
+    );
     assert_fails_naming(&alse("forecast -", ""), &["empty"]);
     assert_fails_naming(&alse("forecast - --quantile 95", with("5")), &["--quantile", "95", "0.5 to 0.9999"]);
     let huge = NamedTempFile::new().unwrap();
@@ -192,6 +202,15 @@ fn a_bad_line_gets_an_error_and_the_last_size_and_teaches_nothing() {
         assert!(answer["error"].is_string() && answer["replicas"] == clean[29]["replicas"], "{answer}");
     }
     assert_eq!(mixed, clean);
+
+    let unknown = answers(vec!["?".to_owned(), line(0).replace(":10,", ":null,"), line(1)]);
+    assert!(
+        unknown[0]["replicas"].is_null()
+            && unknown[1]["replicas"].is_null()
+            && unknown[2]["replicas"].as_u64() >= Some(10)
+    );
+    let misdated = answers(vec![line(0).replace("2025", "2052"), line(1), line(2)]);
+    assert!(misdated[1]["error"].is_string() && misdated[2]["error"].is_null());
 
     let gap = &answers(vec![line(0), r#"{"time":"2025-01-13T08:01:00Z","offered_rps":null}"#.to_owned()])[1];
     assert!(gap["error"].is_null() && gap["replicas"].as_u64() >= Some(10), "{gap}");

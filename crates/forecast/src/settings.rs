@@ -42,6 +42,17 @@ impl Part {
         Self::LearnedSpread,
     ];
 
+    /// Those that earn something; see `docs/measurements.md`.
+    pub const DEFAULT: [Self; 7] = [
+        Self::SeasonalIndex,
+        Self::Smoothing,
+        Self::Regression,
+        Self::LogRegression,
+        Self::Blend,
+        Self::BurstSwitch,
+        Self::LearnedSpread,
+    ];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::SeasonalIndex => "seasonal index",
@@ -70,7 +81,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(step: Duration, horizon: usize, goal: Goal, calendar: Calendar) -> Self {
-        Self { step, horizon, goal, calendar, parts: Part::ALL.into() }
+        Self { step, horizon, goal, calendar, parts: Part::DEFAULT.into() }
     }
 
     pub(crate) fn has(&self, part: Part) -> bool {

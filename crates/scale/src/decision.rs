@@ -54,7 +54,7 @@ impl fmt::Display for Reason {
             Self::NotWorthChanging { wanted } => {
                 write!(f, "{wanted} would do, but a change is not yet worth making.")
             }
-            Self::Gap => f.write_str("Measurements are missing, so the fleet does not shrink."),
+            Self::Gap => f.write_str("Demand, latency or the ready count is missing, so nothing shrinks."),
             Self::JustStarted => f.write_str("Too little has been seen yet to shrink the fleet."),
             Self::Surge => {
                 f.write_str("Demand has just jumped and is still up, so the fleet does not shrink yet.")

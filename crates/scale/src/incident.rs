@@ -11,9 +11,11 @@ use crate::settings::Reading;
 
 /// New replicas and rolling updates are slow for a while, and that is no reason to move.
 const PATIENCE: Duration = Duration::from_mins(3);
-/// Replicas have failed to help once they have cut the load by this factor, with the CPU idle or unknown.
+/// Replicas have failed to help once they have cut the load by this factor: with the CPU idle, with it
+/// unknown, and with capacity unknown too, when the fleet may be far too small.
 const TRIED_WITH_IDLE_CPU: f64 = 1.25;
 const TRIED: f64 = 2.0;
+const TRIED_BLIND: f64 = 32.0;
 const BUSY_CPU: f64 = 0.85;
 const IMPROVED: f64 = 0.8;
 
@@ -32,14 +34,19 @@ impl Incident {
         Self { since: reading.time, reference: reading, latest: reading, is_hopeless: false }
     }
 
-    pub fn add_miss(&mut self, reading: Reading) {
+    /// `is_blind` says that the service has never been seen to meet QoS.
+    pub fn add_miss(&mut self, reading: Reading, is_blind: bool) {
         self.latest = reading;
-        if !self.is_lasting() || (reading.latency < IMPROVED * self.reference.latency && !self.is_hopeless) {
+        let is_busy = reading.cpu.is_some_and(|cpu| cpu >= BUSY_CPU);
+        // Real overload can arrive on top of a slow dependency.
+        self.is_hopeless &= !is_busy && reading.load() <= self.reference.load();
+        let has_improved = reading.latency < IMPROVED * self.reference.latency;
+        if !self.is_lasting() || (!self.is_hopeless && (has_improved || is_busy)) {
             self.reference = reading;
         }
         let enough = match reading.cpu {
-            Some(BUSY_CPU..) => f64::INFINITY,
             Some(_) => TRIED_WITH_IDLE_CPU,
+            None if is_blind => TRIED_BLIND,
             None => TRIED,
         };
         let sheds_less =

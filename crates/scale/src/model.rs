@@ -41,7 +41,7 @@ impl FleetModel {
                 self.base_latency = Some(reading.latency.min(self.base_latency.unwrap_or(1.0) * BASE_CREEP));
             }
         } else if let Some(incident) = &mut self.incident {
-            incident.add_miss(reading);
+            incident.add_miss(reading, capacity.is_none());
             return None;
         } else if !is_busy {
             self.incident = Some(Incident::begin(reading));

@@ -6,6 +6,8 @@ use alse_forecast::{Calendar, Goal, Part};
 use jiff::Timestamp;
 
 pub(crate) const MINUTE: Duration = Duration::from_mins(1);
+/// Refusals up to this share of demand are chance bursts, which replicas do not cure.
+const STRAY_SHEDDING: f64 = 0.0002;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -80,7 +82,8 @@ pub(crate) fn known(measurement: Option<f64>) -> Option<f64> {
 
 impl Sample {
     pub(crate) fn reading(&self, target: Duration) -> Option<Reading> {
-        let (offered, shed) = (known(self.offered)?, known(self.shed).unwrap_or(0.0));
+        let offered = known(self.offered)?;
+        let shed = known(self.shed).filter(|&shed| shed > STRAY_SHEDDING * offered).unwrap_or(0.0);
         // With no requests served there is no latency to report.
         let latency = known(self.latency).or((offered <= shed).then_some(0.0))? / target.as_secs_f64();
         let ready = self.ready.filter(|&ready| ready > 0)?;

@@ -29,15 +29,24 @@ fn main() -> Result<(), Box<dyn Error>> {
     ));
     variants.push(("without fallback".to_owned(), alse_scale::Settings { fallback: false, ..usual }));
 
-    println!("| Variant | Error | Quantile loss | Cost over the HPA's | QoS |\n|---|---|---|---|---|");
+    println!(
+        "| Variant | Error | Quantile loss | Error a day ahead | Cost over the HPA's | QoS |\n|---|---|---|---|---|---|"
+    );
     for (name, settings) in variants {
         let figures: Vec<_> = traces
             .iter()
-            .map(|trace| [backtest(trace, &settings.parts), replay(trace, &settings)].concat())
+            .map(|trace| {
+                [
+                    backtest(trace, &settings.parts, 2),
+                    backtest(trace, &settings.parts, 144),
+                    replay(trace, &settings),
+                ]
+                .concat()
+            })
             .collect();
-        let [error, loss, cost, qos] = [0, 1, 2, 3]
+        let [error, loss, day_ahead, cost, qos] = [0, 1, 2, 4, 5]
             .map(|column| figures.iter().map(|row| row[column]).sum::<f64>() / figures.len() as f64);
-        println!("| {name} | {error:.3} | {loss:.3} | {cost:.3} | {qos:.4} |");
+        println!("| {name} | {error:.3} | {loss:.3} | {day_ahead:.3} | {cost:.3} | {qos:.4} |");
     }
     Ok(())
 }
@@ -50,21 +59,23 @@ fn read(path: &str) -> Result<Series, Box<dyn Error>> {
     std::fs::read_to_string(path)?.lines().skip(1).map(point).collect()
 }
 
-/// Error and 95% quantile loss of 20-minute forecasts after the first week, over those of the last value.
-fn backtest(trace: &Series, parts: &[Part]) -> [f64; 2] {
+/// Error and 95% quantile loss of forecasts at 10-minute steps after the first week, over those of the last value.
+fn backtest(trace: &Series, parts: &[Part], horizon: usize) -> [f64; 2] {
     let mut steps: BTreeMap<i64, Vec<f64>> = BTreeMap::new();
     trace.iter().for_each(|(time, &value)| steps.entry(time / 600).or_default().push(value));
     let means: Series = steps
         .into_iter()
         .map(|(step, values)| (step, values.iter().sum::<f64>() / values.len() as f64))
         .collect();
-    let usual = alse_forecast::Settings::new(Duration::from_mins(10), 2, Goal::Value, Calendar::utc());
+    let usual = alse_forecast::Settings::new(Duration::from_mins(10), horizon, Goal::Value, Calendar::utc());
     let mut forecaster = Forecaster::new(alse_forecast::Settings { parts: parts.into(), ..usual });
     let pinball = |excess: f64| (0.95 * excess).max(-0.05 * excess);
     let mut sums = [0.0; 4];
     for (index, (&step, &value)) in means.iter().enumerate() {
         let forecast = forecaster.observe(Timestamp::constant(step * 600, 0), Some(value));
-        if let Some((forecast, actual)) = forecast.zip(means.get(&(step + 2))).filter(|_| index > 7 * 144) {
+        if let Some((forecast, actual)) =
+            forecast.zip(means.get(&(step + horizon as i64))).filter(|_| index > 7 * 144)
+        {
             let losses = [
                 (actual - forecast.value).abs(),
                 (actual - value).abs(),

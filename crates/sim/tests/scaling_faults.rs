@@ -283,3 +283,20 @@ fn one_flood_or_outage_does_not_become_a_season() {
         );
     }
 }
+
+#[test]
+fn a_fleet_that_starts_far_too_small_with_no_cpu_reading_keeps_growing() {
+    let demand = demand(4 * HOUR, 0.01, |minute| if minute == 0 { 50.0 } else { 2_000.0 });
+    let (run, _) = run(&fleet(), &demand, |minute, sample| {
+        (sample.cpu, sample.latency) = (None, sample.latency.filter(|_| minute > 0));
+    });
+    assert!(misses(&run, 3 * HOUR..4 * HOUR) < 5);
+}
+
+#[test]
+fn overload_on_top_of_a_slow_dependency_still_grows_the_fleet() {
+    let demand = demand(5 * HOUR, 0.01, |minute| if minute < 2 * HOUR { 500.0 } else { 5_000.0 });
+    let (run, _) =
+        run(&fleet(), &demand, |_, sample| sample.latency = sample.latency.map(|latency| latency + 0.3));
+    assert!((80.0..250.0).contains(&most(&run, 4 * HOUR..5 * HOUR)), "{}", most(&run, 4 * HOUR..5 * HOUR));
+}

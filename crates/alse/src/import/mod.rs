@@ -20,6 +20,8 @@ use crate::config::values::History;
 
 const MAX_BYTES: u64 = 64 << 20;
 const MOST_NAMES_LISTED: usize = 20;
+/// Endings of names that suggest a total for each row.
+const COUNT_WORDS: [&str; 5] = ["count", "minute", "/min", "hour", "rpm"];
 
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
@@ -63,6 +65,7 @@ enum Values {
 enum DateOrder {
     Dmy,
     Mdy,
+    Ymd,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -127,6 +130,11 @@ impl Source {
             (None, 1) => export.take_at(0)?,
             (None, _) => bail!("there are several series: choose demand with --column\n{}", export.list()),
         };
+        if self.values.is_none() && COUNT_WORDS.iter().any(|word| name.to_lowercase().ends_with(word)) {
+            eprintln!(
+                "Note: {name:?} is read as a rate a second. If it is a total for each row, give --values count."
+            );
+        }
         Series::of_demand(name, points, self.values)
     }
 }

@@ -91,9 +91,9 @@ pub(super) fn decimal_of<'a>(cells: impl Iterator<Item = &'a str>, separator: u8
     }
     match ambiguous.map(|cell| (cell, cell.contains(','))) {
         None => Ok(Decimal::Point),
-        Some((_, false)) if separator != b';' || !has_plain => Ok(Decimal::Point),
+        Some((_, false)) if separator == b',' || (separator != b';' && !has_plain) => Ok(Decimal::Point),
         Some((_, true)) if separator == b',' && has_plain => Ok(Decimal::Point),
-        Some((_, true)) if separator == b';' && !has_plain => Ok(Decimal::Comma),
+
         Some((cell, _)) => {
             bail!("{cell:?} may have decimals or thousands: give --decimal point or --decimal comma")
         }

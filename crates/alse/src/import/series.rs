@@ -128,11 +128,10 @@ fn usual_step(points: &[(Timestamp, f64)]) -> f64 {
     steps.select_nth_unstable(lower_third).1.as_secs_f64()
 }
 
-/// It rises at most steps, and falls only to start again.
+/// It rises often, and falls only to start again.
 fn is_counter(points: &[(Timestamp, f64)]) -> bool {
     let count = |holds: fn(f64, f64) -> bool| points.array_windows().filter(|[a, b]| holds(a.1, b.1)).count();
-    points.len() >= 10
-        && count(|a, b| b > a) > points.len() / 2
+    count(|a, b| b > a) >= (points.len() / 10).max(9)
         && count(|a, b| b < a) <= points.len() / 20
         && count(|a, b| b < a && b > a / 2.0) == 0
 }

@@ -44,10 +44,20 @@ fn line(row: &StringRecord) -> u64 {
     row.position().map_or(0, csv::Position::line)
 }
 
+fn has_time(row: &StringRecord) -> bool {
+    (0..row.len()).any(|column| times::is_time(cell(row, column)))
+}
+
 fn is_data(row: &StringRecord) -> bool {
-    let time = (0..row.len()).find(|&column| times::is_time(cell(row, column)));
     let is_value = |column| numbers::is_number(cell(row, column)) || numbers::is_gap(cell(row, column));
-    time.is_some_and(|time| (0..row.len()).any(|column| column != time && is_value(column)))
+    let has_value_beside = |time| (0..row.len()).any(|column| column != time && is_value(column));
+    (0..row.len()).any(|time| times::is_time(cell(row, time)) && has_value_beside(time))
+}
+
+/// Also true of a number with an unknown unit, so that its column is reported rather than passed over.
+fn looks_numeric(cell: &str) -> bool {
+    numbers::is_number(cell)
+        || (cell.starts_with(char::is_numeric) && cell.contains(' ') && !cell.contains(':'))
 }
 
 pub(super) fn read(text: &str, source: &Source, zone: &TimeZone) -> anyhow::Result<Export> {
@@ -69,7 +79,7 @@ pub(super) fn read(text: &str, source: &Source, zone: &TimeZone) -> anyhow::Resu
         column != table.time_column
             && Some(column) != series_column
             && !is_row_number
-            && table.is_mostly(column, numbers::is_number)
+            && table.is_mostly(column, looks_numeric)
     };
     let value_columns: Vec<usize> = (0..width).filter(is_value).collect();
 
@@ -125,6 +135,8 @@ impl Table {
         // A title may hold a date too, but is not followed by data straight away.
         let is_start = |&index: &usize| is_data(&rows[index]) && rows.get(index + 1).is_none_or(is_data);
         let start = (0..rows.len()).find(is_start).or_else(|| rows.iter().position(is_data)).unwrap_or(0);
+        // Rows of bad values just above are data too, and must be reported.
+        let start = rows[..start].iter().rposition(|row| !has_time(row)).map_or(0, |header| header + 1);
         let header = rows
             .drain(..start)
             .rfind(|row| row.len() > 1 && !cell(row, 0).starts_with("sep="))

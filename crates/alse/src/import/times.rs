@@ -60,6 +60,12 @@ fn order_of(cells: &[(u64, &str)]) -> anyhow::Result<DateOrder> {
     for &(line, cell) in
         cells.iter().filter(|(_, cell)| !cell.bytes().take(4).all(|byte| byte.is_ascii_digit()))
     {
+        if matches!(
+            cell.as_bytes(),
+            [_, _, b'-', _, _, b'-', _, _] | [_, _, b'-', _, _, b'-', _, _, b' ' | b'T', ..]
+        ) {
+            bail!("line {line}: {cell:?} may have the year first or last: give --date-order ymd, dmy or mdy");
+        }
         match [DateOrder::Dmy, DateOrder::Mdy].map(|order| written_date(cell, order).map(|(date, _)| date)) {
             [Some(_), None] => return Ok(DateOrder::Dmy),
             [None, Some(_)] => return Ok(DateOrder::Mdy),
@@ -128,6 +134,7 @@ fn written_date(cell: &str, order: DateOrder) -> Option<(Date, String)> {
     let (year, month, day) = match (&numbers[..], month, order) {
         (&[year @ 1000..=9999, day], Some(month), _) | (&[day, year], Some(month), _) => (year, month, day),
         (&[year @ 1000..=9999, month, day], None, _)
+        | (&[year, month, day], None, DateOrder::Ymd)
         | (&[day, month, year], None, DateOrder::Dmy)
         | (&[month, day, year], None, DateOrder::Mdy) => (year, month, day),
         _ => return None,

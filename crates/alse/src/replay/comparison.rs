@@ -43,7 +43,7 @@ impl Comparison {
         let days = |minutes: usize| minutes as f64 / 1440.0;
         let mut notes = vec![
             format!(
-                "QoS is the share of minutes inside the target. Each other rule is tuned, in hindsight, to its cheapest setting that reaches {:.2}%.",
+                "QoS is the share of minutes inside the target. Each other rule is tuned, in hindsight, to its cheapest setting that reaches ALSE's {:.2}%.",
                 100.0 * replay.qos
             ),
             format!(

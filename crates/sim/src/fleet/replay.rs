@@ -23,7 +23,7 @@ pub struct Replay {
     /// Earlier minutes are for learning, and are scored for nobody.
     pub first_scored: usize,
     pub alse: Run,
-    /// What the other rules were tuned to: ALSE's QoS, or the goal if that is lower.
+    /// ALSE's, which the other rules were tuned to.
     pub qos: f64,
     pub rows: Vec<Row>,
 }
@@ -37,7 +37,7 @@ impl Replay {
             peaks.push(planner.expected_peak().unwrap_or(0.0));
             decision.replicas
         });
-        let qos = alse.score(first_scored).qos.min(fleet.settings.qos);
+        let qos = alse.score(first_scored).qos;
         let row = |&rule: &Rule| {
             tuned(|knob| {
                 let run = rule.run(fleet, demand, &peaks, knob);
