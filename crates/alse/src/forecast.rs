@@ -10,9 +10,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::config::values::{History, Share};
 use crate::import::{Series, Source};
 use crate::planning::CalendarFlags;
+use alse_ops::values::{History, Share};
 
 const LONGEST_HORIZON: Duration = Duration::from_hours(7 * 24);
 const MOST_STEPS_AHEAD: usize = 10_080;

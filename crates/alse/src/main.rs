@@ -9,13 +9,14 @@ mod proxy;
 mod replay;
 mod scale;
 
+use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::config::{Config, Options};
+use crate::config::{Options, ProxyConfig};
 
 /// Keeps a service inside its latency target.
 #[derive(Parser)]
@@ -40,14 +41,24 @@ enum Command {
     },
     /// Validate a config file, and start nothing
     Check { file: PathBuf },
-    /// Overload a built-in service, first bare and then behind ALSE, and compare
+    /// Watch a surge be shed and then scaled for, on real processes, in about a minute
     Demo,
     /// Forecast demand from an export or from Prometheus
     Forecast(Box<forecast::Flags>),
     /// Show what ALSE would have done with past demand, and what it would have saved
     Replay(Box<replay::Flags>),
-    /// Plan replicas from measurements
+    /// Scale local processes, Kubernetes workloads or any other fleet ahead of demand
+    #[command(
+        after_help = "Examples:\n  alse scale --listen 8080 --target-latency 200ms -- ./server --port {port}\n  alse scale --config services.toml\n  alse scale --kubernetes"
+    )]
     Scale(Box<scale::Flags>),
+    #[command(hide = true)]
+    Launch {
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    #[command(hide = true)]
+    DemoReplica(demo::replica::Flags),
 }
 
 fn main() -> ExitCode {
@@ -69,17 +80,18 @@ fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Proxy { config, flags } => {
-            let file = config.as_deref().map(Options::read).transpose()?.unwrap_or_default();
-            proxy::run(Config::try_from(flags.over(file)?)?)
+            let file = config.as_deref().map(config::read).transpose()?.unwrap_or_default();
+            proxy::run(ProxyConfig::try_from(flags.over(file)?)?)
         }
         Command::Check { file } => {
-            let config = Config::try_from(Options::read(&file)?)?;
-            println!("{} is valid: {config}", file.display());
+            println!("{} is valid: {}", file.display(), config::check(&file)?);
             Ok(())
         }
         Command::Demo => demo::run(),
         Command::Forecast(flags) => forecast::run(&flags),
         Command::Replay(flags) => replay::run(&flags),
-        Command::Scale(flags) => scale::run(&flags),
+        Command::Scale(flags) => scale::run(*flags),
+        Command::Launch { command } => scale::local::launch(&command),
+        Command::DemoReplica(flags) => demo::replica::run(&flags),
     }
 }

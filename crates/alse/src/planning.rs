@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use alse_autoscaler::spec::{Spec, USUAL_STARTUP};
 use alse_forecast::Calendar;
+use alse_ops::values::{Day, Fewest, Replicas, Share, Startup, Zone};
+use alse_scale::{Objective, Settings};
 use anyhow::ensure;
 use clap::Args;
-use jiff::{civil::Date, tz::TimeZone};
-
-use crate::config::values::{Day, Replicas, Share, Startup, Zone};
+use jiff::tz::TimeZone;
 
 #[derive(Args)]
 pub struct CalendarFlags {
@@ -25,33 +26,41 @@ impl CalendarFlags {
     }
 
     pub fn calendar(&self) -> Calendar {
-        Calendar::new(self.zone(), self.holidays.iter().map(|day| -> Date { day.0 }))
+        Calendar::new(self.zone(), self.holidays.iter().map(|day| day.0))
     }
 }
 
 #[derive(Args)]
 pub struct PlannerFlags {
-    /// The share of minutes that must meet the target
-    #[arg(long, value_name = "SHARE", default_value = "0.99", allow_hyphen_values = true)]
-    qos: Share,
-    /// The time from ordering a replica until it serves
-    #[arg(long, value_name = "TIME", default_value = "5m", allow_hyphen_values = true)]
-    startup: Startup,
-    /// The fewest replicas
-    #[arg(long, value_name = "N", default_value = "1", allow_hyphen_values = true)]
-    min: Replicas,
-    /// The most replicas
-    #[arg(long, value_name = "N", default_value = "1000", allow_hyphen_values = true)]
-    max: Replicas,
+    /// The share of minutes that must meet the target [default: 0.99]
+    #[arg(long, value_name = "SHARE", allow_hyphen_values = true)]
+    qos: Option<Share>,
+    /// The time from ordering a replica until it serves [default: 5m, or 10s for a local process]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    startup: Option<Startup>,
+    /// The fewest replicas; 0 stops idle local processes [default: 1]
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    min: Option<Fewest>,
+    /// The most replicas [default: 1000, or 4 local processes a core]
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    max: Option<Replicas>,
     #[command(flatten)]
     pub calendar: CalendarFlags,
 }
 
 impl PlannerFlags {
-    pub fn settings(&self, target: Duration) -> anyhow::Result<alse_scale::Settings> {
-        let (min, max) = (self.min.0, self.max.0);
+    pub fn settings(&self, target: Duration) -> anyhow::Result<Settings> {
+        let startup = self.startup.as_ref().map_or(USUAL_STARTUP, |given| given.0);
+        let usual = Settings::new(Objective::Latency(target), startup, self.calendar.calendar());
+        let min = self.min.as_ref().map_or(usual.min, |given| given.0);
+        let max = self.max.as_ref().map_or(usual.max, |given| given.0);
+        ensure!(min > 0, "--min 0 is only for local processes: expected a whole number from 1 to 100000");
         ensure!(min <= max, "--min {min} is over --max {max}");
-        let usual = alse_scale::Settings::new(target, self.startup.0, self.calendar.calendar());
-        Ok(alse_scale::Settings { qos: self.qos.0, min, max, ..usual })
+        Ok(Settings { qos: self.qos.as_ref().map_or(usual.qos, |given| given.0), min, max, ..usual })
+    }
+
+    pub fn over<F, H>(self, spec: Spec<F, H>) -> Spec<F, H> {
+        let Self { qos, startup, min, max, calendar: CalendarFlags { timezone, holidays } } = self;
+        Spec { qos, startup, min, max, timezone, holidays, ..spec }
     }
 }

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::process::{Command, Output};
 
 use alse_testkit::assert_fails_naming;
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, tempdir};
 
 const VALID: &str =
     "[proxy]\nlisten = 8080\nupstream = \"http://127.0.0.1:3000\"\n\n[gate]\ntarget_p99 = \"1.5s\"\n";
@@ -102,14 +102,14 @@ fn the_example_in_the_reference_is_valid() {
 }
 
 #[test]
-fn the_demo_ends_by_itself_with_a_comparison() {
-    let output = alse("demo");
-    let table = String::from_utf8(output.stdout).unwrap();
-    assert!(output.status.success() && String::from_utf8(output.stderr).unwrap().contains("in time"));
-    let figures = |label| -> Vec<u32> {
-        let row = table.lines().find_map(|line| line.strip_prefix(label)).unwrap();
-        row.split_whitespace().filter_map(|cell| cell.trim_end_matches('%').parse().ok()).collect()
-    };
-    assert!(matches!(figures("crawler refused")[..], [0, 1..=100]), "{table}");
-    assert_eq!(figures("Goodput").len(), 2, "{table}");
+fn the_demo_sheds_scales_out_and_in_and_ends_by_itself_having_stored_nothing() {
+    let folder = tempdir().unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_alse")).arg("demo").current_dir(&folder).output().unwrap();
+    let story = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success() && fs::read_dir(&folder).unwrap().next().is_none(), "{story}");
+    let mut rest = story.as_str();
+    for words in ["Watch it at http://127.0.0.1:", "Scaled out", "Scaled in", "crawler"] {
+        rest = rest.split_once(words).unwrap_or_else(|| panic!("no {words:?} in its place:\n{story}")).1;
+    }
+    assert_ne!(rest.split_whitespace().nth(2).unwrap(), "0%", "some of the crawler is refused:\n{story}");
 }

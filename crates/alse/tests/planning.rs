@@ -215,3 +215,15 @@ fn a_bad_line_gets_an_error_and_the_last_size_and_teaches_nothing() {
     let gap = &answers(vec![line(0), r#"{"time":"2025-01-13T08:01:00Z","offered_rps":null}"#.to_owned()])[1];
     assert!(gap["error"].is_null() && gap["replicas"].as_u64() >= Some(10), "{gap}");
 }
+
+#[test]
+fn a_replay_behind_the_gate_also_runs_both_loops_over_the_sharpest_rise() {
+    let input = minutes("time,rps", 600, |minute| if minute < 400 { "100" } else { "400" }.to_owned());
+    assert_fails_naming(&alse("replay - --replica-rps 50 --retries 2", &input), &["--gate"]);
+    let output = stdout(alse("replay - --replica-rps 50 --startup 1m --gate --retries 2", &input));
+    let refused = |row: &str| -> u32 {
+        let line = output.lines().find(|line| line.starts_with(row)).unwrap();
+        line.split_whitespace().nth_back(2).unwrap().parse().unwrap()
+    };
+    assert!(output.contains("4.0x") && refused("Gate + ALSE") < refused("Gate + HPA"), "{output}");
+}

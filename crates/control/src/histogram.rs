@@ -34,7 +34,7 @@ impl Histogram {
         ((raw_index(value.max(SMALLEST)) - FIRST_INDEX) as usize).min(Self::BUCKETS - 1)
     }
 
-    fn lower_edge(bucket: usize) -> f64 {
+    pub fn lower_edge(bucket: usize) -> f64 {
         f64::from_bits((bucket as u64 + FIRST_INDEX) << INDEX_SHIFT)
     }
 

@@ -1,6 +1,7 @@
 //! Seasons follow the wall clock and the calendar of the people who make the demand.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil::Date};
@@ -13,16 +14,30 @@ pub struct Calendar {
     zone: TimeZone,
     /// Days since 1970.
     holidays: BTreeSet<i64>,
+    /// Periods that are followed while they last, and not learned from.
+    ignored: Vec<Range<Timestamp>>,
 }
 
 impl Calendar {
     pub fn new(zone: TimeZone, holidays: impl IntoIterator<Item = Date>) -> Self {
         let day = |date: Date| date.duration_since(Date::constant(1970, 1, 1)).as_secs() / DAY;
-        Self { zone, holidays: holidays.into_iter().map(day).collect() }
+        Self { zone, holidays: holidays.into_iter().map(day).collect(), ignored: Vec::new() }
     }
 
     pub fn utc() -> Self {
         Self::new(TimeZone::UTC, [])
+    }
+
+    pub fn ignoring(self, ignored: Vec<Range<Timestamp>>) -> Self {
+        Self { ignored, ..self }
+    }
+
+    pub fn zone(&self) -> &TimeZone {
+        &self.zone
+    }
+
+    pub fn is_ignored(&self, second: i64) -> bool {
+        self.ignored.iter().any(|period| (period.start.as_second()..period.end.as_second()).contains(&second))
     }
 
     /// The wall clock at `second`, in seconds since 1970.

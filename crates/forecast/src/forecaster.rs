@@ -1,14 +1,19 @@
 //! Joins the history, the ensemble and the spread.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use crate::ensemble::Ensemble;
 use crate::history::{DAYS_KEPT, History};
+use crate::seasons::on_like_days;
 use crate::spread::Spread;
 use crate::{Part, Periodicity, Settings};
 
 /// Past this, single precision would overflow in sums.
 const LARGEST_VALUE: f64 = 1e30;
+/// Of recalled history, the online members learn from only this many last steps, so that a start is quick.
+const STEPS_REPLAYED: i64 = 3 * 24 * 60;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Forecast {
@@ -42,7 +47,7 @@ impl Forecaster {
     /// gap, as is any step skipped. Only the first value in a step counts. None until a value has been seen.
     pub fn observe(&mut self, time: Timestamp, value: Option<f64>) -> Option<Forecast> {
         let settings = &self.history.settings;
-        let now = time.as_second().div_euclid(settings.step.as_secs() as i64);
+        let now = time.as_second().div_euclid(settings.seconds());
         match self.latest {
             Some((latest, forecast)) if now <= latest => return forecast,
             Some((latest, _)) if now - latest > DAYS_KEPT * settings.day() => {
@@ -54,6 +59,41 @@ impl Forecaster {
         let forecast = self.step(now, value.filter(|value| (0.0..LARGEST_VALUE).contains(value)));
         self.latest = Some((now, forecast));
         forecast
+    }
+
+    /// Takes in past values, in order of time. Where a value is already known, that one stays.
+    pub fn recall(&mut self, points: &[(Timestamp, f64)]) {
+        let seconds = self.history.settings.seconds();
+        let step_of = |time: Timestamp| time.as_second().div_euclid(seconds);
+        let Some(last) = points.last().map(|&(time, _)| step_of(time)) else { return };
+        for &(time, value) in points.iter().filter(|(_, value)| (0.0..LARGEST_VALUE).contains(value)) {
+            let step = step_of(time);
+            if step <= self.latest.map_or(last - STEPS_REPLAYED, |(latest, _)| latest) {
+                self.history.fill(step, value);
+            } else {
+                self.observe(time, Some(value));
+            }
+        }
+    }
+
+    /// The time of the first step that is remembered, and the value or gap at each step from there.
+    pub fn past(&self) -> (Timestamp, Vec<Option<f32>>) {
+        let (first, values) = self.history.record.all();
+        (self.time_of(first), values.map(|value| Some(value? as f32)).collect())
+    }
+
+    /// The highest that demand usually gets in the coming `span`, of a day at most, and when it first does.
+    pub fn usual_peak_within(&self, span: Duration) -> Option<(Timestamp, f64)> {
+        let History { now, settings, by_wall_clock, .. } = &self.history;
+        let steps = now + 1..=now + settings.steps(span.as_secs() as i64).min(settings.day());
+        let usual = |step| Some((step, on_like_days(settings, by_wall_clock, self.history.slot_of(step))?));
+        let levels = steps.step_by(settings.horizon.max(settings.steps(60) as usize)).filter_map(usual);
+        let (step, peak) = levels.reduce(|highest, next| if next.1 > highest.1 { next } else { highest })?;
+        Some((self.time_of(step), peak))
+    }
+
+    fn time_of(&self, step: i64) -> Timestamp {
+        Timestamp::from_second(step * self.history.settings.seconds()).unwrap_or_default()
     }
 
     fn step(&mut self, now: i64, value: Option<f64>) -> Option<Forecast> {

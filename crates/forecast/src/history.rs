@@ -3,7 +3,7 @@
 use crate::calendar::HOUR;
 use crate::features::{self, Move};
 use crate::periodicity::{self, Periodicity};
-use crate::ring::Ring;
+use crate::ring::{Cell, Coarse, Ring};
 use crate::seasons::Seasons;
 use crate::{Goal, Settings};
 
@@ -12,6 +12,8 @@ const LEVELS: [f64; 4] = [0.7, 2.5, 10.0, 50.0];
 /// After a gap this long, the last value no longer says where demand is.
 const STALE_AFTER: i64 = HOUR / 4;
 pub(crate) const DAYS_KEPT: i64 = 29;
+/// As many steps as there are minutes in those days, so that a finer step does not swell what is stored.
+pub(crate) const STEPS_RECORDED: i64 = DAYS_KEPT * 24 * 60;
 
 #[derive(Debug)]
 pub(crate) struct History {
@@ -22,9 +24,11 @@ pub(crate) struct History {
     pub slot: i64,
     pub slot_ahead: i64,
     pub values: Ring,
+    /// The same for longer, to be stored.
+    pub record: Ring<Coarse>,
     /// What a forecast for each step should have said, by step and by wall clock.
     pub outcomes: Ring,
-    pub by_wall_clock: Ring,
+    pub by_wall_clock: Ring<Coarse>,
     pub seasons: Seasons,
     pub periodicity: Periodicity,
     /// The steps in a cycle shorter than a day, such as a scheduled job's.
@@ -49,6 +53,7 @@ impl History {
             slot: 0,
             slot_ahead: 0,
             values: Ring::new(recent),
+            record: Ring::new(STEPS_RECORDED),
             outcomes: Ring::new(recent),
             by_wall_clock: Ring::new(DAYS_KEPT * settings.day()),
             seasons: Seasons::new(&settings),
@@ -65,16 +70,12 @@ impl History {
     }
 
     pub fn push(&mut self, now: i64, value: Option<f64>) {
-        let step = self.settings.step.as_secs() as i64;
-        let slot_of = |index: i64| self.settings.calendar.wall_clock(index * step).div_euclid(step);
-        (self.now, self.slot, self.slot_ahead) = (now, slot_of(now), slot_of(now + self.horizon()));
+        (self.now, self.slot, self.slot_ahead) = (now, self.slot_of(now), self.slot_of(now + self.horizon()));
         self.values.set(now, value);
-        let outcome = value.map(|value| match self.settings.goal {
-            Goal::Value => value,
-            Goal::Peak => self.values.range(now + 1 - self.horizon(), now).fold(value, f64::max),
-        });
+        self.record.set(now, value);
+        let outcome = self.outcome(&self.values, now);
         self.outcomes.set(now, outcome);
-        self.by_wall_clock.set(self.slot, outcome);
+        self.by_wall_clock.set(self.slot, outcome.filter(|_| !self.is_ignored(now)));
 
         if let Some(value) = value {
             let (is_fresh, horizon) = (self.last().is_some(), self.horizon() as f64);
@@ -95,6 +96,32 @@ impl History {
             self.periodicity = Periodicity::of(&self.by_wall_clock, self.slot, &self.settings);
             self.cycle = periodicity::short_cycle(&self.values, now, &self.settings);
         }
+    }
+
+    /// Puts a value into a gap in the past, where only the seasons will see it.
+    pub fn fill(&mut self, step: i64, value: f64) {
+        if self.record.get(step).is_none() {
+            self.record.set(step, Some(value));
+            if let Some(outcome) = self.outcome(&self.record, step).filter(|_| !self.is_ignored(step)) {
+                self.by_wall_clock.set(self.slot_of(step), Some(outcome));
+            }
+        }
+    }
+
+    fn outcome(&self, values: &Ring<impl Cell>, step: i64) -> Option<f64> {
+        values.get(step).map(|value| match self.settings.goal {
+            Goal::Value => value,
+            Goal::Peak => values.range(step + 1 - self.horizon(), step).fold(value, f64::max),
+        })
+    }
+
+    pub fn slot_of(&self, step: i64) -> i64 {
+        let seconds = self.settings.seconds();
+        self.settings.calendar.wall_clock(step * seconds).div_euclid(seconds)
+    }
+
+    fn is_ignored(&self, step: i64) -> bool {
+        self.settings.calendar.is_ignored(step * self.settings.seconds())
     }
 
     /// Daily, for work that is too costly for every step.

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::Settings;
 use crate::calendar::HOUR;
 use crate::history::DAYS_KEPT;
-use crate::ring::Ring;
+use crate::ring::{Coarse, Ring};
 
 const STRONG: f64 = 0.8;
 const WEAK: f64 = 0.5;
@@ -22,7 +22,7 @@ pub enum Periodicity {
 }
 
 impl Periodicity {
-    pub(crate) fn of(past: &Ring, slot: i64, settings: &Settings) -> Self {
+    pub(crate) fn of(past: &Ring<Coarse>, slot: i64, settings: &Settings) -> Self {
         let day = settings.day();
         let at_lag = |lag: i64| {
             let slots = (slot - DAYS_KEPT * day..=slot).step_by(settings.steps(HOUR / 6) as usize);

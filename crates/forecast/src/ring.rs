@@ -2,17 +2,38 @@
 
 use std::collections::VecDeque;
 
+/// How a value is held. NaN is a gap.
+pub(crate) trait Cell: Copy + From<f32> + Into<f32> {}
+
+impl Cell for f32 {}
+impl Cell for Coarse {}
+
+/// An `f32` without its sign and its last 15 bits: within 0.2%, in half the memory, for weeks of history.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Coarse(u16);
+
+impl From<f32> for Coarse {
+    fn from(value: f32) -> Self {
+        Self(((value.abs().to_bits() + (1 << 14)) >> 15) as u16)
+    }
+}
+
+impl From<Coarse> for f32 {
+    fn from(Coarse(bits): Coarse) -> Self {
+        Self::from_bits(u32::from(bits) << 15)
+    }
+}
+
 #[derive(Clone, Debug)]
-pub(crate) struct Ring {
-    /// NaN is a gap. Single precision halves the memory of weeks of history.
-    values: VecDeque<f32>,
+pub(crate) struct Ring<C = f32> {
+    values: VecDeque<C>,
     end: i64,
     capacity: usize,
 }
 
-impl Ring {
+impl<C: Cell> Ring<C> {
     pub fn new(capacity: i64) -> Self {
-        Self { values: VecDeque::new(), end: 0, capacity: capacity as usize }
+        Self { values: VecDeque::with_capacity(capacity as usize), end: 0, capacity: capacity as usize }
     }
 
     pub fn set(&mut self, index: i64, value: Option<f64>) {
@@ -24,17 +45,27 @@ impl Ring {
             if self.values.len() == self.capacity {
                 self.values.pop_front();
             }
-            self.values.push_back(f32::NAN);
+            self.values.push_back(f32::NAN.into());
             self.end += 1;
         }
+        while self.offset(index).is_none() && self.end - index <= self.capacity as i64 {
+            self.values.push_front(f32::NAN.into());
+        }
         if let Some(offset) = self.offset(index) {
-            self.values[offset] = value.map_or(f32::NAN, |value| value as f32);
+            self.values[offset] = value.map_or(f32::NAN, |value| value as f32).into();
         }
     }
 
     #[inline]
     pub fn get(&self, index: i64) -> Option<f64> {
-        self.values.get(self.offset(index)?).filter(|value| !value.is_nan()).map(|&value| value.into())
+        let value: f32 = (*self.values.get(self.offset(index)?)?).into();
+        (!value.is_nan()).then_some(value.into())
+    }
+
+    /// The first index held, and every value or gap from there.
+    pub fn all(&self) -> (i64, impl Iterator<Item = Option<f64>>) {
+        let first = self.end - self.values.len() as i64;
+        (first, (first..self.end).map(|index| self.get(index)))
     }
 
     /// The values that are present from `first` to `last`.

@@ -5,7 +5,9 @@
 use crate::Settings;
 use crate::calendar::HOUR;
 use crate::history::DAYS_KEPT;
-use crate::ring::{Ring, middle};
+use crate::ring::{Coarse, Ring, middle};
+
+const DAILY_DAYS: usize = 14;
 
 #[derive(Debug)]
 pub(crate) struct Seasons {
@@ -30,23 +32,15 @@ impl Seasons {
         Self { lately, daily, like_days, weekly, high, reach, next: i64::MIN }
     }
 
-    pub fn extend(&mut self, settings: &Settings, past: &Ring, slot_ahead: i64) {
+    pub fn extend(&mut self, settings: &Settings, past: &Ring<Coarse>, slot_ahead: i64) {
         let (calendar, day) = (&settings.calendar, settings.day());
         let last = slot_ahead + self.reach;
         for slot in self.next.max(last - settings.steps(2 * HOUR))..=last {
             let today = slot.div_euclid(day);
-            let is_off = calendar.is_day_off(today);
-            let days = |stride: usize| {
-                let ago =
-                    (0..DAYS_KEPT).step_by(stride).skip(1).filter(|ago| !calendar.is_holiday(today - ago));
-                ago.filter_map(move |ago| Some((today - ago, past.get(slot - ago * day)?)))
+            let values = |stride, count| {
+                earlier_days(settings, past, slot, stride).map(|(_, value)| value).take(count)
             };
-            let values = |stride, count| days(stride).map(|(_, value)| value).take(count);
-            let alike =
-                days(1).filter(|&(date, _)| calendar.is_day_off(date) == is_off).map(|(_, value)| value);
-
-            let daily = middle(values(1, 14));
-            let like_days = middle(alike.take(if is_off { 4 } else { 7 })).or(daily);
+            let (daily, like_days) = (middle(values(1, DAILY_DAYS)), on_like_days(settings, past, slot));
             let same_weekday = values(7, if calendar.is_holiday(today) { 0 } else { 4 });
             let (_, second) = values(1, 7).fold((f64::MIN, f64::MIN), |(top, second), value| {
                 (top.max(value), second.max(top.min(value)))
@@ -59,4 +53,26 @@ impl Seasons {
         }
         self.next = last + 1;
     }
+}
+
+/// The usual value at `slot` on days of its kind, or on any day if none of its kind has been seen.
+pub(crate) fn on_like_days(settings: &Settings, past: &Ring<Coarse>, slot: i64) -> Option<f64> {
+    let is_off = settings.calendar.is_day_off(slot.div_euclid(settings.day()));
+    let days = || earlier_days(settings, past, slot, 1);
+    let alike = days().filter(|&(date, _)| settings.calendar.is_day_off(date) == is_off);
+    middle(alike.map(|(_, value)| value).take(if is_off { 4 } else { 7 }))
+        .or_else(|| middle(days().map(|(_, value)| value).take(DAILY_DAYS)))
+}
+
+/// The date and the value at this time on every `stride`th day before, holidays aside.
+fn earlier_days(
+    settings: &Settings,
+    past: &Ring<Coarse>,
+    slot: i64,
+    stride: usize,
+) -> impl Iterator<Item = (i64, f64)> {
+    let (day, today) = (settings.day(), slot.div_euclid(settings.day()));
+    let ago =
+        (0..DAYS_KEPT).step_by(stride).skip(1).filter(move |ago| !settings.calendar.is_holiday(today - ago));
+    ago.filter_map(move |ago| Some((today - ago, past.get(slot - ago * day)?)))
 }

@@ -21,6 +21,8 @@ pub enum Part {
     Smoothing,
     Regression,
     LogRegression,
+    /// Without it, the regressions keep no rows and learn from each only once, in a twentieth of the memory.
+    Refit,
     /// Without it, the member with the lowest error speaks alone.
     Blend,
     BurstSwitch,
@@ -30,12 +32,13 @@ pub enum Part {
 }
 
 impl Part {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::SeasonalIndex,
         Self::TrendAndSeasons,
         Self::Smoothing,
         Self::Regression,
         Self::LogRegression,
+        Self::Refit,
         Self::Blend,
         Self::BurstSwitch,
         Self::AmplitudeCalibration,
@@ -43,11 +46,12 @@ impl Part {
     ];
 
     /// Those that earn something; see `docs/measurements.md`.
-    pub const DEFAULT: [Self; 7] = [
+    pub const DEFAULT: [Self; 8] = [
         Self::SeasonalIndex,
         Self::Smoothing,
         Self::Regression,
         Self::LogRegression,
+        Self::Refit,
         Self::Blend,
         Self::BurstSwitch,
         Self::LearnedSpread,
@@ -60,6 +64,7 @@ impl Part {
             Self::Smoothing => "smoothing",
             Self::Regression => "regression",
             Self::LogRegression => "log regression",
+            Self::Refit => "refit",
             Self::Blend => "blend",
             Self::BurstSwitch => "burst switch",
             Self::AmplitudeCalibration => "amplitude calibration",
@@ -90,7 +95,11 @@ impl Settings {
 
     /// The steps in `seconds`, at least one.
     pub(crate) fn steps(&self, seconds: i64) -> i64 {
-        (seconds / self.step.as_secs() as i64).max(1)
+        (seconds / self.seconds()).max(1)
+    }
+
+    pub(crate) fn seconds(&self) -> i64 {
+        self.step.as_secs() as i64
     }
 
     pub(crate) fn day(&self) -> i64 {

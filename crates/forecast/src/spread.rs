@@ -10,7 +10,7 @@ use crate::calendar::HOUR;
 use crate::ensemble::Combined;
 use crate::history::History;
 use crate::least_squares::LeastSquares;
-use crate::ring::{Ring, middle};
+use crate::ring::{Coarse, Ring, middle};
 
 const FEATURES: usize = 14;
 /// Time constants of the running errors and changes, in horizons.
@@ -36,7 +36,7 @@ pub(crate) struct Spread {
     errors: [f64; RUNNING.len()],
     changes: [f64; RUNNING.len()],
     /// By wall clock, for times of day that are always hard to forecast.
-    past_errors: Ring,
+    past_errors: Ring<Coarse>,
     /// The weight of errors over each edge, and of all.
     above: [f64; EDGES],
     total: f64,

@@ -4,7 +4,10 @@ use alse_shed::{Kind, Priority};
 use http::header::{ACCEPT, CONTENT_TYPE, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 
-use crate::{Arrival, grpc};
+use crate::{Arrival, grpc, retries};
+
+static REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+static TOKEN_BUDGET: HeaderName = HeaderName::from_static("x-token-budget");
 
 #[derive(Clone, Debug)]
 pub struct Classifier {
@@ -46,8 +49,16 @@ impl Classifier {
             tenant_id: header(&self.tenant_header),
             kind,
             timeout: grpc::timeout(headers),
+            request_id: header(&REQUEST_ID),
+            is_marked_retry: retries::is_marked(headers),
+            tokens: number(headers, &TOKEN_BUDGET),
         }
     }
+}
+
+/// Zero if the header is absent or holds anything else.
+pub(crate) fn number(headers: &HeaderMap, name: &HeaderName) -> u32 {
+    headers.get(name).and_then(|value| value.to_str().ok()?.trim().parse().ok()).unwrap_or(0)
 }
 
 pub(crate) fn is_event_stream(response_headers: &HeaderMap) -> bool {

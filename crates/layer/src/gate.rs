@@ -10,6 +10,7 @@ use prometheus::Registry;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use crate::demand::Demand;
 use crate::metrics::Metrics;
 use crate::{Slot, ticker};
 
@@ -21,6 +22,9 @@ pub struct Arrival<'a> {
     pub kind: Kind,
     /// How long the client says that it will wait.
     pub timeout: Option<Duration>,
+    pub request_id: &'a [u8],
+    pub is_marked_retry: bool,
+    pub tokens: u32,
 }
 
 /// Clones share one gate. It ticks until the last clone and the last [`Slot`] are gone.
@@ -32,6 +36,7 @@ pub(crate) struct Shared {
     pub metrics: Metrics,
     origin: Instant,
     tenant_seed: u64,
+    run: u32,
 }
 
 impl Shared {
@@ -48,6 +53,7 @@ impl Gate {
             core: alse_shed::Gate::new(settings),
             origin: Instant::now(),
             tenant_seed: fastrand::u64(..),
+            run: fastrand::u32(..),
         });
         tokio::spawn(ticker::run(Arc::downgrade(&shared), shared.core.settings().tick()));
         Ok(Self(shared))
@@ -90,6 +96,19 @@ impl Gate {
         let status = self.0.core.status();
         self.0.metrics.show(&status);
         status
+    }
+
+    /// The host fills in what it knows of replicas.
+    pub fn demand(&self) -> Demand {
+        let status = self.0.core.status();
+        Demand {
+            run: self.0.run,
+            seconds: self.now().as_secs_f64(),
+            quantile: status.percentile.quantile(),
+            target_seconds: status.target_seconds,
+            streams: status.streams,
+            ..self.0.metrics.demand()
+        }
     }
 
     pub fn target(&self) -> Duration {

@@ -2,10 +2,12 @@
 
 mod body;
 mod classify;
+pub mod demand;
 mod gate;
 pub mod grpc;
 mod metrics;
 mod reply;
+mod retries;
 mod slot;
 mod tenant_labels;
 mod ticker;

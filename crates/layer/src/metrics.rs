@@ -9,6 +9,8 @@ use prometheus::{
 };
 
 use crate::Arrival;
+use crate::demand::{Demand, Latencies};
+use crate::retries::RefusedIds;
 use crate::tenant_labels::TenantLabels;
 
 /// In targets, so that the buckets are fine where it matters and one edge is the target itself.
@@ -36,7 +38,9 @@ const GAUGES: [(&str, &str, Reading); 9] = [
 
 pub(crate) struct Metrics {
     pub decision_latency: Histogram,
-    pub upstream_latency: Histogram,
+    upstream_latency: Histogram,
+    latencies: Latencies,
+    refused_ids: RefusedIds,
     queue_delay: Histogram,
     retry_after: Histogram,
     requests: TenantLabels,
@@ -71,6 +75,8 @@ impl Metrics {
                 "alse_upstream_latency_seconds",
                 "Time to a response's end, or a stream's first byte.",
             )?,
+            latencies: Latencies::new(target),
+            refused_ids: RefusedIds::new(),
             queue_delay: latency(
                 "alse_queue_delay_seconds",
                 "Time that admitted requests waited for a slot.",
@@ -96,7 +102,7 @@ impl Metrics {
     }
 
     pub fn count_admission(&self, arrival: &Arrival, tenant: Tenant, permit: &Permit) {
-        self.requests.count(arrival.tenant_id, tenant, arrival.priority, false);
+        self.count(arrival, tenant, None);
         self.queue_delay.observe(permit.waited.as_secs_f64());
         if let Basis::Observed(reason) = permit.basis {
             self.would_shed[reason as usize].inc();
@@ -104,9 +110,33 @@ impl Metrics {
     }
 
     pub fn count_refusal(&self, arrival: &Arrival, tenant: Tenant, refusal: Refusal) {
-        self.requests.count(arrival.tenant_id, tenant, arrival.priority, true);
+        self.count(arrival, tenant, Some(refusal.reason));
         self.shedded[refusal.reason as usize].inc();
         self.retry_after.observe(refusal.retry_after.as_secs_f64());
+    }
+
+    fn count(&self, arrival: &Arrival, tenant: Tenant, refusal: Option<Reason>) {
+        let counters = self.requests.of(arrival.tenant_id, tenant, arrival.priority);
+        counters.requests[usize::from(refusal.is_some())].inc();
+        if !refusal.is_some_and(Reason::is_quota) {
+            let is_retry =
+                self.refused_ids.repeats(arrival.request_id, refusal.is_some()) || arrival.is_marked_retry;
+            counters.demand[usize::from(is_retry)][usize::from(refusal.is_some())].add(arrival.tokens);
+        }
+    }
+
+    pub fn time(&self, queued: Duration, upstream: Duration) {
+        self.upstream_latency.observe(upstream.as_secs_f64());
+        self.latencies.add(queued + upstream);
+    }
+
+    pub fn demand(&self) -> Demand {
+        Demand {
+            classes: self.requests.classes(),
+            latencies: self.latencies.read(),
+            busy_seconds: self.upstream_latency.get_sample_sum(),
+            ..Demand::default()
+        }
     }
 
     pub fn show(&self, status: &Status) {

@@ -53,11 +53,7 @@ impl Slot {
         let Some(permit) = self.permit.as_ref().filter(|_| self.is_sampled) else { return Outcome::Ignore };
         self.is_sampled = false;
         if !matches!(self.outcome, Outcome::Cancelled | Outcome::Ignore) {
-            self.gate
-                .0
-                .metrics
-                .upstream_latency
-                .observe(at.saturating_sub(permit.admitted_at()).as_secs_f64());
+            self.gate.0.metrics.time(permit.waited, at.saturating_sub(permit.admitted_at()));
         }
         self.outcome
     }

@@ -5,52 +5,84 @@ use std::sync::OnceLock;
 use alse_shed::{Priority, Tenant};
 use prometheus::{IntCounter, IntCounterVec};
 
+use crate::demand::{Class, Total};
+
 /// The first tenants seen get labels of their own, and the rest share one.
 const LABELS: usize = 128;
 const PROBES: usize = 8;
 const LONGEST_ID: usize = 64;
 
-/// By priority, and then by whether the request was shed.
-struct Counters([[IntCounter; 2]; 4]);
+pub(crate) struct Counters {
+    /// By whether the request was shed.
+    pub requests: [IntCounter; 2],
+    /// By whether it was a retry, and then the same.
+    pub demand: [[Total; 2]; 2],
+}
 
-impl Counters {
-    fn new(family: &IntCounterVec, tenant: &str) -> Self {
-        let counter =
-            |priority: Priority, shedded| family.with_label_values(&[tenant, priority.name(), shedded]);
-        Self(Priority::ALL.map(|priority| ["false", "true"].map(|shedded| counter(priority, shedded))))
+struct Label {
+    name: String,
+    by_priority: Box<[Counters; 4]>,
+}
+
+impl Label {
+    fn new(family: &IntCounterVec, name: &str) -> Self {
+        let counters = |priority: Priority| Counters {
+            requests: ["false", "true"]
+                .map(|shedded| family.with_label_values(&[name, priority.name(), shedded])),
+            demand: Default::default(),
+        };
+        Self { name: name.to_owned(), by_priority: Box::new(Priority::ALL.map(counters)) }
     }
 }
 
 pub(crate) struct TenantLabels {
     family: IntCounterVec,
-    named: Vec<OnceLock<(Box<[u8]>, Counters)>>,
-    unnamed: Counters,
-    others: Counters,
+    named: Vec<OnceLock<(Box<[u8]>, Label)>>,
+    unnamed: Label,
+    others: Label,
 }
 
 impl TenantLabels {
     pub fn new(family: IntCounterVec) -> Self {
         Self {
             named: (0..LABELS).map(|_| OnceLock::new()).collect(),
-            unnamed: Counters::new(&family, "(none)"),
-            others: Counters::new(&family, "(other)"),
+            unnamed: Label::new(&family, "(none)"),
+            others: Label::new(&family, "(other)"),
             family,
         }
     }
 
-    pub fn count(&self, id: &[u8], tenant: Tenant, priority: Priority, shedded: bool) {
-        let counters = match id.len() {
+    pub fn of(&self, id: &[u8], tenant: Tenant, priority: Priority) -> &Counters {
+        let label = match id.len() {
             0 => &self.unnamed,
             1..=LONGEST_ID => self.find_or_claim(id, tenant).unwrap_or(&self.others),
             _ => &self.others,
         };
-        counters.0[priority as usize][usize::from(shedded)].inc();
+        &label.by_priority[priority as usize]
     }
 
-    fn find_or_claim(&self, id: &[u8], tenant: Tenant) -> Option<&Counters> {
-        let claim = || (id.into(), Counters::new(&self.family, &String::from_utf8_lossy(id)));
+    /// Those that have had any demand.
+    pub fn classes(&self) -> Vec<Class> {
+        let named = self.named.iter().filter_map(|place| Some(&place.get()?.1));
+        let mut classes = Vec::new();
+        for label in named.chain([&self.unnamed, &self.others]) {
+            for (priority, counters) in Priority::ALL.iter().zip(&*label.by_priority) {
+                for (is_retry, totals) in [false, true].into_iter().zip(&counters.demand) {
+                    let [served, refused] = totals.each_ref().map(Total::read);
+                    if served.requests + refused.requests > 0 {
+                        let (tenant, priority) = (label.name.clone(), priority.name().to_owned());
+                        classes.push(Class { tenant, priority, is_retry, served, refused });
+                    }
+                }
+            }
+        }
+        classes
+    }
+
+    fn find_or_claim(&self, id: &[u8], tenant: Tenant) -> Option<&Label> {
+        let claim = || (id.into(), Label::new(&self.family, &String::from_utf8_lossy(id)));
         let mut places =
             (0..PROBES).map(|probe| self.named[(tenant.index() + probe) % LABELS].get_or_init(claim));
-        places.find(|(owner, _)| **owner == *id).map(|(_, counters)| counters)
+        places.find(|(owner, _)| **owner == *id).map(|(_, label)| label)
     }
 }

@@ -35,6 +35,11 @@ impl CapacityCurve {
         Some(curve)
     }
 
+    pub(crate) fn linear(each: f64) -> Self {
+        let most = f64::from(u32::MAX) + 1.0;
+        Self { points: vec![(most, most * each)] }
+    }
+
     pub fn capacity(&self, replicas: u32) -> f64 {
         self.at(replicas.into())
     }

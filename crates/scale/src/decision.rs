@@ -19,21 +19,51 @@ pub enum Reason {
     Demand {
         offered: f64,
     },
+    Refusals {
+        offered: f64,
+        shed: f64,
+    },
     Latency,
     Unready,
+    NotArriving {
+        ready: u32,
+    },
     /// Growth on refused demand is capped, since retries can inflate it.
     GrowthCapped,
     NotWorthChanging {
+        wanted: u32,
+    },
+    Easing {
         wanted: u32,
     },
     Gap,
     JustStarted,
     Surge,
     ReplicasDoNotHelp,
+    Asleep,
+    Scheduled,
+    Claimed {
+        need: u32,
+    },
     AtMinimum,
     AtMaximum {
         wanted: u32,
     },
+    AtQuota {
+        wanted: u32,
+    },
+}
+
+impl Reason {
+    /// What keeps the fleet smaller than the planner wants, as one word.
+    pub fn limit(self) -> Option<&'static str> {
+        match self {
+            Self::AtMaximum { .. } => Some("AtMaximum"),
+            Self::AtQuota { .. } => Some("AtQuota"),
+            Self::NotArriving { .. } => Some("ReplicasNotArriving"),
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for Reason {
@@ -41,10 +71,21 @@ impl fmt::Display for Reason {
         match *self {
             Self::Forecast { peak, capacity, expects_burst } => {
                 let what = if expects_burst { "A recurring burst" } else { "Demand" };
-                write!(f, "{what} is forecast to peak at {peak:.1}/s, and this size carries {capacity:.1}/s.")
+                write!(f, "{what} is forecast to peak at {peak:.1}, and this size carries {capacity:.1}.")
             }
             Self::Demand { offered } => {
-                write!(f, "Demand is {offered:.1}/s now, more than the forecast covers.")
+                write!(f, "Demand is {offered:.1} now, more than the forecast covers.")
+            }
+            Self::Refusals { offered, shed } => write!(
+                f,
+                "Demand is {offered:.1} now, and {:.0}% of it is being refused.",
+                100.0 * shed / offered
+            ),
+            Self::NotArriving { ready } => {
+                write!(f, "Only {ready} are ready: the rest were ordered long ago and have not come.")
+            }
+            Self::Easing { wanted } => {
+                write!(f, "{wanted} would do, and the fleet goes part of the way there.")
             }
             Self::Latency => f.write_str("The target is being missed at a load that used to be safe."),
             Self::Unready => f.write_str("Most replicas are not ready, which may be overload."),
@@ -62,6 +103,13 @@ impl fmt::Display for Reason {
             Self::ReplicasDoNotHelp => {
                 f.write_str("More replicas did not lower latency, so its cause lies elsewhere.")
             }
+            Self::Asleep => f.write_str("There has been no demand, so no replica runs until there is."),
+            Self::Scheduled => f.write_str("A schedule calls for this many."),
+            Self::Claimed { need } => write!(
+                f,
+                "The quota is running short, and {need} will be needed soon, so they are taken now."
+            ),
+            Self::AtQuota { wanted } => write!(f, "{wanted} are wanted, but the quota has room for no more."),
             Self::AtMinimum => f.write_str("The minimum size is enough."),
             Self::AtMaximum { wanted } => write!(f, "{wanted} are wanted, but this is the maximum size."),
         }

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::CapacityCurve;
+use crate::memory::Observed;
 
 /// Each bucket of load is this much wider than the last, and each group of sizes likewise.
 const BUCKET_RATIO: f64 = 1.015;
@@ -24,6 +25,9 @@ const HALF_LIFE_DAYS: f64 = 7.0;
 const PROBE: f64 = 0.3;
 /// A pass says that failures at a lower load are probably out of date.
 const KEPT_BELOW_A_PASS: f64 = 0.98;
+
+/// Until a failure says otherwise, a fleet is taken to meet QoS at this share of its saturated throughput.
+const SAFE_OF_SATURATED: f64 = 0.85;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Bucket {
@@ -55,14 +59,17 @@ fn bucket_of(load: f64) -> i32 {
     load.log(BUCKET_RATIO).floor() as i32
 }
 
+fn group_of(replicas: f64) -> i32 {
+    replicas.log(GROUP_RATIO).round() as i32
+}
+
 impl Evidence {
     /// `latency` is over the target, at any percentile.
     pub fn record(&mut self, replicas: u32, demand: f64, met_qos: bool, latency: f64) {
         if demand <= 0.0 || replicas == 0 {
             return;
         }
-        let (own, index) =
-            (f64::from(replicas).log(GROUP_RATIO).round() as i32, bucket_of(demand / f64::from(replicas)));
+        let (own, index) = (group_of(replicas.into()), bucket_of(demand / f64::from(replicas)));
         for key in (own - NEIGHBOURS).max(0)..=own + NEIGHBOURS {
             let (group, weight) =
                 (self.groups.entry(key).or_default(), NEIGHBOUR_WEIGHT.powi((key - own).abs()));
@@ -74,6 +81,50 @@ impl Evidence {
                 group.buckets.range_mut(index - 30..index).for_each(|(_, lower)| lower.failed *= kept);
             } else {
                 bucket.failed += weight;
+            }
+        }
+    }
+
+    /// `throughput` is the most that the fleet can do: too much to meet QoS, but a guide to what is not.
+    pub(crate) fn record_saturation(&mut self, replicas: u32, throughput: f64) {
+        let safe = SAFE_OF_SATURATED * throughput;
+        let limits = self.groups.get(&group_of(replicas.into())).and_then(Group::limits);
+        if limits
+            .and_then(|(_, failed)| failed)
+            .is_none_or(|failed| failed * f64::from(replicas) > BUCKET_RATIO * safe)
+        {
+            self.record(replicas, safe, true, 1.0);
+        }
+        self.record(replicas, throughput, false, 1.0);
+    }
+
+    /// In real units, so that what is stored outlives the widths of buckets.
+    pub(crate) fn export(&self) -> Vec<Observed> {
+        let rows = self.groups.iter().flat_map(|(&key, group)| {
+            group.buckets.iter().map(move |(&index, bucket)| Observed {
+                replicas: GROUP_RATIO.powi(key) as f32,
+                is_inferred: !group.is_visited,
+                load: BUCKET_RATIO.powf(f64::from(index) + 0.5) as f32,
+                passed: bucket.passed as f32,
+                failed: bucket.failed as f32,
+                latency: bucket.latency as f32,
+            })
+        });
+        rows.collect()
+    }
+
+    /// Of two accounts of one bucket, which may be of the same steps, the fuller stays.
+    pub(crate) fn import(&mut self, rows: &[Observed]) {
+        for row in rows.iter().filter(|row| row.replicas >= 1.0 && row.load.is_normal() && row.load > 0.0) {
+            let group = self.groups.entry(group_of(row.replicas.into())).or_default();
+            group.is_visited |= !row.is_inferred;
+            let bucket = group.buckets.entry(bucket_of(row.load.into())).or_default();
+            if f64::from(row.passed + row.failed) > bucket.passed + bucket.failed {
+                *bucket = Bucket {
+                    passed: row.passed.into(),
+                    failed: row.failed.into(),
+                    latency: row.latency.into(),
+                };
             }
         }
     }

@@ -5,9 +5,7 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
-use crate::settings::Reading;
+use crate::sample::Reading;
 
 /// New replicas and rolling updates are slow for a while, and that is no reason to move.
 const PATIENCE: Duration = Duration::from_mins(3);
@@ -21,7 +19,7 @@ const IMPROVED: f64 = 0.8;
 
 #[derive(Debug)]
 pub(crate) struct Incident {
-    since: Timestamp,
+    age: Duration,
     /// The reading that later ones must improve on.
     reference: Reading,
     latest: Reading,
@@ -31,12 +29,12 @@ pub(crate) struct Incident {
 
 impl Incident {
     pub fn begin(reading: Reading) -> Self {
-        Self { since: reading.time, reference: reading, latest: reading, is_hopeless: false }
+        Self { age: Duration::ZERO, reference: reading, latest: reading, is_hopeless: false }
     }
 
     /// `is_blind` says that the service has never been seen to meet QoS.
-    pub fn add_miss(&mut self, reading: Reading, is_blind: bool) {
-        self.latest = reading;
+    pub fn add_miss(&mut self, reading: Reading, dt: Duration, is_blind: bool) {
+        (self.latest, self.age) = (reading, self.age + dt);
         let is_busy = reading.cpu.is_some_and(|cpu| cpu >= BUSY_CPU);
         // Real overload can arrive on top of a slow dependency.
         self.is_hopeless &= !is_busy && reading.load() <= self.reference.load();
@@ -55,7 +53,7 @@ impl Incident {
     }
 
     pub fn is_lasting(&self) -> bool {
-        self.latest.time.duration_since(self.since).unsigned_abs() >= PATIENCE
+        self.age >= PATIENCE
     }
 
     /// The load per replica that the service can now carry, if `passed` shows that less load was the cure.

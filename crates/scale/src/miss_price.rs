@@ -16,27 +16,32 @@ const FIRST_PRICE: f64 = 0.04;
 #[derive(Debug)]
 pub(crate) struct MissPrice {
     allowed: f64,
-    /// Its output is the logarithm of the price over the starting one.
     trim: Controller,
+    /// The logarithm of the price over the first one: as it was at the start, and now.
+    start: f64,
+    pub level: f64,
 }
 
 impl MissPrice {
-    pub fn new(qos: f64) -> Self {
+    pub fn new(qos: f64, level: f64) -> Self {
         let tuning = Tuning {
             ki: PER_MISS * 0.01 * AIM / 60.0,
             min: LOWEST,
             max: HIGHEST,
-            anti_windup: AntiWindup { integral_limit: HIGHEST, ..AntiWindup::default() },
+            anti_windup: AntiWindup { integral_limit: HIGHEST - LOWEST, ..AntiWindup::default() },
             ..Tuning::default()
         };
-        Self { allowed: AIM * (1.0 - qos), trim: Controller::new(tuning) }
+        let level = level.clamp(LOWEST, HIGHEST);
+        Self { allowed: AIM * (1.0 - qos), trim: Controller::new(tuning), start: level, level }
     }
 
     pub fn record(&mut self, dt: Duration, missed: bool) {
-        self.trim.step(dt, Some(f64::from(missed) / self.allowed - 1.0), 0.0);
+        if !dt.is_zero() {
+            self.level = self.trim.step(dt, Some(f64::from(missed) / self.allowed - 1.0), self.start);
+        }
     }
 
     pub fn in_replicas(&self, usual_fleet: f64) -> f64 {
-        FIRST_PRICE * usual_fleet / self.allowed * self.trim.output().exp()
+        FIRST_PRICE * usual_fleet / self.allowed * self.level.exp()
     }
 }

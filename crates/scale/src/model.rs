@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::incident::Incident;
-use crate::settings::Reading;
-use crate::{CapacityCurve, Evidence, queueing};
+use crate::sample::Reading;
+use crate::{CapacityCurve, Evidence, Objective, queueing};
 
 /// A miss at over this share of capacity is put down to load.
 const NEAR_CAPACITY: f64 = 0.88;
@@ -17,23 +17,42 @@ const BASE_CREEP: f64 = 1.0002;
 
 #[derive(Debug, Default)]
 pub(crate) struct FleetModel {
-    evidence: Evidence,
+    pub evidence: Evidence,
+    /// The user gave the capacity, so there is nothing to learn.
+    is_given: bool,
     pub curve: Option<CapacityCurve>,
     pub incident: Option<Incident>,
     /// Over the target.
-    base_latency: Option<f64>,
+    pub base_latency: Option<f64>,
     since_aged: Duration,
     since_rebuilt: Duration,
 }
 
 impl FleetModel {
+    pub fn new(objective: Objective) -> Self {
+        match objective {
+            Objective::Latency(_) => Self::default(),
+            Objective::Load(load) => {
+                Self { is_given: true, curve: Some(CapacityCurve::linear(load)), ..Self::default() }
+            }
+        }
+    }
+
     /// Returns whether this was a miss that more replicas would have avoided, or None if that is unclear.
-    pub fn learn(&mut self, reading: Reading, dt: Duration) -> Option<bool> {
+    /// Unless it `may_learn`, it only follows incidents.
+    pub fn learn(&mut self, reading: Reading, dt: Duration, may_learn: bool) -> Option<bool> {
+        if self.is_given {
+            return Some(!reading.met_qos());
+        }
         let capacity = self.curve.as_ref().map(|curve| curve.capacity(reading.ready));
-        let is_busy = capacity.is_some_and(|capacity| reading.offered > NEAR_CAPACITY * capacity);
+        // A fleet that is saturated well under its capacity has lost some, however much is offered.
+        let carried = reading.capacity.unwrap_or(reading.offered).min(reading.offered);
+        let is_busy = capacity.is_some_and(|capacity| carried > NEAR_CAPACITY * capacity);
         let mut is_news = is_busy || capacity.is_none();
         if reading.met_qos() {
-            if let Some(load) = self.incident.take().and_then(|incident| incident.lesson(&reading)) {
+            if let Some(load) = self.incident.take().and_then(|incident| incident.lesson(&reading))
+                && may_learn
+            {
                 self.evidence.forget_above(load);
                 is_news = true;
             }
@@ -41,13 +60,15 @@ impl FleetModel {
                 self.base_latency = Some(reading.latency.min(self.base_latency.unwrap_or(1.0) * BASE_CREEP));
             }
         } else if let Some(incident) = &mut self.incident {
-            incident.add_miss(reading, capacity.is_none());
+            incident.add_miss(reading, dt, capacity.is_none());
             return None;
         } else if !is_busy {
             self.incident = Some(Incident::begin(reading));
             return None;
         }
-        self.evidence.record(reading.ready, reading.offered, reading.met_qos(), reading.latency);
+        if may_learn || capacity.is_none() {
+            self.evidence.record(reading.ready, reading.offered, reading.met_qos(), reading.latency);
+        }
 
         (self.since_aged, self.since_rebuilt) = (self.since_aged + dt, self.since_rebuilt + dt);
         if self.since_aged >= AGE_EVERY {
@@ -55,10 +76,24 @@ impl FleetModel {
                 .age(std::mem::take(&mut self.since_aged).div_duration_f64(Duration::from_hours(24)));
         }
         if is_news || self.since_rebuilt >= REBUILD_EVERY {
+            self.rebuild();
+        }
+        Some(!reading.met_qos())
+    }
+
+    /// Takes a gate's measure of capacity as evidence, unless an incident has put it in doubt.
+    pub fn learn_saturation(&mut self, reading: &Reading) {
+        if let Some(throughput) = reading.capacity.filter(|_| !self.is_given && self.incident.is_none()) {
+            self.evidence.record_saturation(reading.ready, throughput);
+            self.rebuild();
+        }
+    }
+
+    pub fn rebuild(&mut self) {
+        if !self.is_given {
             self.curve = self.evidence.curve().or(self.curve.take());
             self.since_rebuilt = Duration::ZERO;
         }
-        Some(!reading.met_qos())
     }
 
     /// How many times its safe demand an M/M/s queue would need to show the latency of `reading`.
@@ -69,6 +104,6 @@ impl FleetModel {
     }
 
     pub fn is_lower_bound(&self) -> bool {
-        self.evidence.is_lower_bound()
+        !self.is_given && self.evidence.is_lower_bound()
     }
 }

@@ -1,49 +1,50 @@
 //! Chooses the fleet's size: the larger of what the forecast and the present call for.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use alse_control::Ewma;
 use alse_forecast::{Forecast, Forecaster};
 use jiff::Timestamp;
 
+use crate::bounds::Bounds;
 use crate::miss_price::MissPrice;
 use crate::model::FleetModel;
 use crate::outlook::Outlook;
-use crate::settings::{MINUTE, Reading, known};
+use crate::reactive::{COUNTLESS, MOST_GROWTH, Present};
+use crate::recent::Recent;
+use crate::sample::{Reading, known, since};
+use crate::settings::MINUTE;
 use crate::steadier::Steadier;
-use crate::{Decision, Reason, Sample, Settings};
+use crate::{CapacityCurve, Decision, Reason, Sample, Settings};
 
-/// After a start the fleet does not shrink for this long, or two start-up times; after a gap, for this long.
-const FIRST_WINDOW: Duration = Duration::from_mins(15);
-const AFTER_GAP: Duration = Duration::from_mins(3);
+/// In steps. After a start the fleet does not shrink for this long, or two start-up times; after a gap, for this long.
+const FIRST_WINDOW: u32 = 15;
+const AFTER_GAP: u32 = 3;
 const LONGEST_TICK: Duration = Duration::from_mins(15);
-/// Unmarked retries inflate refused demand, so it earns at most this growth in one start-up time.
-const MOST_GROWTH: u32 = 4;
 /// The forecast earns no more than this times the highest demand of about the last week.
 const OVER_RECORD: f64 = 1.2;
-const RECORD_KEPT_A_MINUTE: f64 = 0.99995;
+const RECORD_KEPT_A_STEP: f64 = 0.99995;
 /// The forecast grows the fleet only if that is worth this share of it.
 const WORTH_GROWING: f64 = 0.05;
 /// Forecasts are unsettled after demand jumps by this factor, so while it stays up, for this
 /// many start-up times, nothing shrinks.
 const SURGE: f64 = 1.25;
 const SURGE_STARTUPS: u32 = 3;
-/// Counts as no bound when saying how many replicas are wanted.
-const COUNTLESS: u32 = 1_000_000;
+/// A fleet that is further than this share from the last decision is somebody else's doing.
+const OBEYED_WITHIN: f64 = 0.15;
+/// Over the usual peak, for the need hours ahead.
+const MARGIN_AHEAD: f64 = 1.1;
 
 #[derive(Debug)]
 pub struct Planner {
-    settings: Settings,
-    forecaster: Forecaster,
-    model: FleetModel,
-    price: MissPrice,
+    pub(crate) settings: Settings,
+    pub(crate) forecaster: Forecaster,
+    pub(crate) model: FleetModel,
+    pub(crate) price: MissPrice,
     steadier: Steadier,
     usual_fleet: Ewma,
     record_demand: f64,
-    /// Decisions over the last two start-up times, and the first sample's time.
-    decided: VecDeque<(Timestamp, u32)>,
-    started: Option<Timestamp>,
+    recent: Recent,
     last_gap: Option<Timestamp>,
     /// The start and the demand of a surprise that is still going on.
     surge: Option<(Timestamp, f64)>,
@@ -54,13 +55,12 @@ impl Planner {
     pub fn new(settings: Settings) -> Self {
         Self {
             forecaster: Forecaster::new(settings.forecast()),
-            model: FleetModel::default(),
-            price: MissPrice::new(settings.qos),
+            model: FleetModel::new(settings.objective),
+            price: MissPrice::new(settings.qos, 0.0),
             steadier: Steadier::new(),
             usual_fleet: Ewma::new(Duration::from_hours(24)),
             record_demand: 0.0,
-            decided: VecDeque::new(),
-            started: None,
+            recent: Recent::new(2 * settings.startup + AFTER_GAP * settings.step),
             last_gap: None,
             surge: None,
             forecast: None,
@@ -68,37 +68,68 @@ impl Planner {
         }
     }
 
-    /// Samples must come in order of time, about a minute apart.
+    /// Samples must come in order of time, about a step apart.
     pub fn decide(&mut self, sample: &Sample) -> Decision {
-        let now = sample.time;
-        let dt = self.decided.back().map_or(MINUTE, |&(then, _)| since(now, then).min(LONGEST_TICK));
-        let fleet = sample.ready.map(|ready| ready.saturating_add(sample.starting.unwrap_or(0)));
-        if self.started.is_none() && fleet.is_some() {
-            self.started = Some(now);
-            self.decided.clear();
+        let paced = |(then, _)| self.settings.paced(since(sample.time, then)).min(LONGEST_TICK);
+        let dt = self.recent.last().map_or(MINUTE, paced);
+        self.recent.begin(sample);
+        let current = self.recent.last().map(|(_, size)| size).or(sample.size()).unwrap_or(self.settings.min);
+        let (bounds, reading) = (self.bounds(sample, current), sample.reading(self.settings.objective));
+
+        self.learn(sample, reading, dt, current, &bounds);
+        let (wanted, reason) = self.plan(sample, reading, dt, current, &bounds);
+        let mut decision = bounds.apply(wanted, reason);
+        if let Some(ready) =
+            sample.ready.filter(|_| decision.replicas == current && self.recent.is_supply_short(sample))
+        {
+            decision.reason = Reason::NotArriving { ready };
         }
-        let current = self.decided.back().map(|&(_, size)| size).or(fleet).unwrap_or(self.settings.min);
-
-        let reading = sample.reading(self.settings.target);
-        let forecast = self.learn(sample, reading, dt, current);
-        self.forecast = forecast;
-        let (wanted, reason) = self.plan(sample, reading, forecast, dt, current);
-        let decision = match wanted {
-            _ if wanted > self.settings.max => {
-                Decision { replicas: self.settings.max, reason: Reason::AtMaximum { wanted } }
-            }
-            _ if wanted < self.settings.min => {
-                Decision { replicas: self.settings.min, reason: Reason::AtMinimum }
-            }
-            replicas => Decision { replicas, reason },
-        };
-
-        let window = 2 * self.settings.startup + AFTER_GAP;
-        while self.decided.len() > 1
-            && self.decided.pop_front_if(|(then, _)| since(now, *then) > window).is_some()
-        {}
-        self.decided.push_back((now, decision.replicas));
+        self.recent.push(sample, decision.replicas);
         decision
+    }
+
+    /// Between steps: grows the fleet if `sample` misses QoS under a surge. It is too short to learn much from.
+    pub(crate) fn react(&mut self, sample: &Sample) -> Option<Decision> {
+        if known(sample.offered).is_none() || sample.ready.is_none() || sample.is_partial {
+            self.last_gap = Some(sample.time);
+        }
+        let reading = sample.reading(self.settings.objective)?;
+        if self.may_learn(sample) {
+            self.model.learn_saturation(&reading);
+        }
+        if reading.met_qos() {
+            return None;
+        }
+        let present =
+            Present { settings: &self.settings, model: &self.model, sample, reading: Some(reading) };
+        let ((_, current), (needed, reason)) = (self.recent.last()?, present.for_demand()?);
+        let worth = if reading.capacity.is_some() { 1.0 + WORTH_GROWING } else { SURGE };
+        let (wanted, reason) = match present.growth_cap(current) {
+            _ if f64::from(needed) <= worth * f64::from(current) => return None,
+            Some(most) if needed > most => (most, Reason::GrowthCapped),
+            _ => (needed, reason),
+        };
+        let decision = self.bounds(sample, current).apply(wanted, reason);
+        self.follow_surge(sample, true);
+        self.recent.amend(decision.replicas);
+        Some(decision)
+    }
+
+    /// Plans on from `size`, because somebody else set it or the last decision could not be carried out.
+    pub fn follow(&mut self, size: u32) {
+        self.recent.amend(size);
+    }
+
+    /// Takes the next sample's size as it finds it, and waits out a first window again.
+    pub(crate) fn restart(&mut self) {
+        self.recent.restart();
+    }
+
+    /// Takes in past demand, in order of time. Where demand is already known, that stays.
+    pub fn recall(&mut self, points: &[(Timestamp, f64)]) {
+        self.forecaster.recall(points);
+        let aged = |record: f64, &(_, demand): &(Timestamp, f64)| demand.max(record * RECORD_KEPT_A_STEP);
+        self.record_demand = self.record_demand.max(points.iter().fold(0.0, aged));
     }
 
     /// The peak that the last decision expected.
@@ -106,9 +137,30 @@ impl Planner {
         self.forecast.map(|forecast| forecast.value)
     }
 
+    /// The replicas that the usual peak in the coming `span` will need, and when.
+    pub fn need_within(&self, span: Duration) -> Option<(Timestamp, u32)> {
+        let (time, peak) = self.forecaster.usual_peak_within(span)?;
+        Some((time, self.capacity()?.replicas_for(MARGIN_AHEAD * peak, COUNTLESS)))
+    }
+
+    pub fn capacity(&self) -> Option<&CapacityCurve> {
+        self.model.curve.as_ref()
+    }
+
     /// Whether the fleet has never been seen to fail, so that it may carry more than is assumed.
     pub fn is_capacity_a_lower_bound(&self) -> bool {
         self.model.is_lower_bound()
+    }
+
+    fn bounds(&self, sample: &Sample, current: u32) -> Bounds {
+        let ahead = sample.quota.and(self.settings.claim_ahead).and_then(|span| self.need_within(span));
+        Bounds::new(&self.settings, sample.time, current, sample.quota, ahead.map(|(_, need)| need))
+    }
+
+    fn may_learn(&self, sample: &Sample) -> bool {
+        !sample.is_warming
+            && !sample.is_partial
+            && !self.settings.calendar.is_ignored(sample.time.as_second())
     }
 
     fn learn(
@@ -117,34 +169,55 @@ impl Planner {
         reading: Option<Reading>,
         dt: Duration,
         current: u32,
-    ) -> Option<Forecast> {
+        bounds: &Bounds,
+    ) {
         if reading.is_none() {
             self.last_gap = Some(sample.time);
         }
-        // Neither bound is the price's doing, so time spent against one must not wind it up.
-        if let Some(missed) = reading.and_then(|reading| self.model.learn(reading, dt))
-            && if missed { current < self.settings.max } else { current > self.settings.min }
+        let may_learn = self.may_learn(sample);
+        let is_obeyed = sample
+            .starting
+            .and(sample.size())
+            .is_none_or(|size| f64::from(size.abs_diff(current)) <= OBEYED_WITHIN * f64::from(current));
+        // Bounds and shortages are not the price's doing, so time spent against one must not wind it up.
+        if let Some(missed) = reading
+            .filter(|_| !sample.is_warming)
+            .and_then(|reading| self.model.learn(reading, dt, may_learn))
+            && may_learn
+            && is_obeyed
+            && if missed {
+                current < bounds.ceiling && !self.recent.is_supply_short(sample)
+            } else {
+                current > bounds.floor
+            }
         {
             self.price.record(dt, missed);
         }
         self.usual_fleet.update(dt, current.into());
+
+        // What retries may have added to refused demand must not come back as a forecast.
+        let believable =
+            reading.filter(|reading| reading.shed > 0.0).zip(self.capacity()).map(|(reading, curve)| {
+                curve.capacity(reading.ready.saturating_mul(MOST_GROWTH)).max(reading.offered - reading.shed)
+            });
         let demand = known(sample.offered).filter(|_| sample.ready != Some(0));
-        self.record_demand = demand
-            .unwrap_or(0.0)
-            .max(self.record_demand * RECORD_KEPT_A_MINUTE.powf(dt.div_duration_f64(MINUTE)));
-        self.forecaster.observe(sample.time, demand)
+        let demand = demand.map(|demand| demand.min(believable.unwrap_or(demand)));
+        let kept = RECORD_KEPT_A_STEP.powf(dt.div_duration_f64(MINUTE));
+        self.record_demand = demand.unwrap_or(0.0).max(self.record_demand * kept);
+        self.forecast = self.forecaster.observe(sample.time, demand);
     }
 
     fn plan(
         &mut self,
         sample: &Sample,
         reading: Option<Reading>,
-        forecast: Option<Forecast>,
         dt: Duration,
         current: u32,
+        bounds: &Bounds,
     ) -> (u32, Reason) {
-        let needed = self.needed_now(sample, reading);
-        let outlook = self.model.curve.as_ref().zip(forecast).map(|(curve, forecast)| Outlook {
+        let present = Present { settings: &self.settings, model: &self.model, sample, reading };
+        let (needed, most) = (present.need(&self.recent, self.record_demand), present.growth_cap(current));
+        let outlook = self.capacity().zip(self.forecast).map(|(curve, forecast)| Outlook {
             forecaster: &self.forecaster,
             forecast,
             curve,
@@ -172,17 +245,15 @@ impl Planner {
         if wanted <= current {
             return match hold {
                 Some(Reason::ReplicasDoNotHelp) => (current, Reason::ReplicasDoNotHelp),
-                _ if wanted == current => (current, reason),
+                _ if wanted == current || current <= bounds.floor => (wanted, reason),
                 Some(hold) => (current, hold),
                 None => match self.steadier.shrink(dt, current, wanted, saving) {
-                    replicas if replicas == wanted || current <= self.settings.min => (wanted, reason),
-                    replicas => (replicas, Reason::NotWorthChanging { wanted }),
+                    replicas if replicas == current => (current, Reason::NotWorthChanging { wanted }),
+                    replicas if replicas == wanted => (wanted, reason),
+                    replicas => (replicas, Reason::Easing { wanted }),
                 },
             };
         }
-        let most = reading
-            .filter(|reading| reading.shed > 0.0)
-            .map(|reading| current.max(reading.ready.saturating_mul(MOST_GROWTH)));
         match most {
             Some(most) if wanted > most => (most, Reason::GrowthCapped),
             _ if least <= current && covers_forecast && saving < WORTH_GROWING * f64::from(current) => {
@@ -200,67 +271,16 @@ impl Planner {
         self.surge = is_new.then_some((sample.time, offered)).or(self.surge.filter(lasts));
     }
 
-    /// The reactive need. Growth is reckoned from ready replicas, so those already starting count towards it.
-    fn needed_now(&self, sample: &Sample, reading: Option<Reading>) -> Option<(u32, Reason)> {
-        let offered = known(sample.offered).filter(|_| self.settings.reactive);
-        let for_demand = offered.and_then(|offered| {
-            let by_model = self.model.curve.as_ref().map(|curve| curve.replicas_for(offered, COUNTLESS));
-            // While a shedder holds latency, what it lets through is the fleet's capacity.
-            let by_shedding =
-                reading.filter(|reading| reading.shed > 0.0 && self.model.curve.is_none()).map(|reading| {
-                    (f64::from(reading.ready) * offered / (offered - reading.shed))
-                        .ceil()
-                        .min(COUNTLESS.into()) as u32
-                });
-            Some((by_model.or(by_shedding)?, Reason::Demand { offered }))
-        });
-        let incident =
-            self.model.incident.as_ref().filter(|incident| self.settings.fallback && !incident.is_hopeless);
-        let for_latency = incident.filter(|incident| incident.is_lasting()).and(reading).map(|reading| {
-            let by_shedding = (reading.offered / (reading.offered - reading.shed)).min(MOST_GROWTH.into());
-            let overload = self.model.overload_explaining(&reading).max(by_shedding);
-            ((f64::from(reading.ready) * overload).ceil() as u32, Reason::Latency)
-        });
-        let for_unready = self.due_to_be_ready(sample.time).filter(|&due| {
-            sample.ready.is_some_and(|ready| ready < due / 2 || ready == 0)
-                && !reading.is_some_and(|reading| reading.met_qos())
-        });
-        // Replicas that never become ready must not buy ever more of the same.
-        let for_unready = for_unready.map(|due| {
-            let by_record = self
-                .model
-                .curve
-                .as_ref()
-                .map(|curve| curve.replicas_for(2.0 * self.record_demand, COUNTLESS));
-            (
-                (due + due.div_ceil(2))
-                    .min(by_record.unwrap_or(MOST_GROWTH * self.settings.min.max(1)).max(due)),
-                Reason::Unready,
-            )
-        });
-        [for_demand, for_latency, for_unready].into_iter().flatten().max_by_key(|&(replicas, _)| replicas)
-    }
-
-    /// The replicas that have been wanted for well over a start-up time.
-    fn due_to_be_ready(&self, now: Timestamp) -> Option<u32> {
-        let has_waited = since(now, self.started?) > self.settings.startup;
-        self.decided.iter().map(|&(_, size)| size).min().filter(|&due| due > 0 && has_waited)
-    }
-
     fn reason_not_to_shrink(&self, now: Timestamp) -> Option<Reason> {
+        let Settings { step, startup, .. } = self.settings;
         match &self.model.incident {
             Some(incident) if incident.is_hopeless => Some(Reason::ReplicasDoNotHelp),
-            _ if self.last_gap.is_some_and(|gap| since(now, gap) < AFTER_GAP) => Some(Reason::Gap),
+            _ if self.last_gap.is_some_and(|gap| since(now, gap) < AFTER_GAP * step) => Some(Reason::Gap),
             Some(_) => Some(Reason::Latency),
             None if self.surge.is_some() => Some(Reason::Surge),
             None => {
-                let window = FIRST_WINDOW.max(2 * self.settings.startup);
-                self.started.is_none_or(|started| since(now, started) < window).then_some(Reason::JustStarted)
+                (self.recent.age(now) < (FIRST_WINDOW * step).max(2 * startup)).then_some(Reason::JustStarted)
             }
         }
     }
-}
-
-fn since(now: Timestamp, then: Timestamp) -> Duration {
-    now.duration_since(then).try_into().unwrap_or_default()
 }

@@ -14,6 +14,8 @@ const WASTED_FLEET_MINUTES: f64 = 0.5;
 const WASTED_REPLICA_MINUTES: f64 = 5.0;
 /// The share of the usual fleet that may go in a minute.
 const MOST_FALL: f64 = 0.5;
+/// Of the surplus, one in this many stays, or a shrink would land on a dip in the forecast and be undone.
+const ONE_KEPT_IN: u32 = 4;
 /// A dip must outlast this before anything goes.
 const SHORTEST_DIP: Duration = Duration::from_mins(2);
 
@@ -40,6 +42,6 @@ impl Steadier {
             return current;
         }
         *self = Self::new();
-        wanted.max((f64::from(current) * (1.0 - MOST_FALL)) as u32)
+        (wanted + (current - wanted) / ONE_KEPT_IN).max((f64::from(current) * (1.0 - MOST_FALL)) as u32)
     }
 }

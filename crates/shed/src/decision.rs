@@ -91,6 +91,11 @@ impl Reason {
         Self::CircuitOpen,
     ];
 
+    /// A budget that the user set ran out, which more replicas would not change.
+    pub fn is_quota(self) -> bool {
+        self == Self::StreamBudget
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Overload => "overload",

@@ -11,6 +11,8 @@ use http::{Response, StatusCode};
 pub(crate) enum Failure {
     #[error("cannot connect to the upstream: {0}")]
     Unreachable(#[from] io::Error),
+    #[error("the upstream does not speak HTTP/2 without TLS")]
+    NotHttp2,
     #[error("the exchange with the upstream broke: {0}")]
     Broken(#[from] hyper::Error),
     #[error("the upstream did not answer in time")]
@@ -26,13 +28,13 @@ impl Failure {
         match self {
             Self::Unreachable(error) if error.kind() == io::ErrorKind::TimedOut => Outcome::Overload,
             Self::Broken(_) | Self::TimedOut => Outcome::Overload,
-            Self::Unreachable(_) | Self::BadUpload | Self::NoStreamLeft => Outcome::Ignore,
+            Self::Unreachable(_) | Self::NotHttp2 | Self::BadUpload | Self::NoStreamLeft => Outcome::Ignore,
         }
     }
 
     pub fn reply(&self, protocol: Protocol) -> Response<&'static str> {
         match self {
-            Self::Unreachable(_) => {
+            Self::Unreachable(_) | Self::NotHttp2 => {
                 protocol.failure(StatusCode::BAD_GATEWAY, "The service cannot be reached.\n")
             }
             Self::Broken(_) => {

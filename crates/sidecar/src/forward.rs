@@ -4,7 +4,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use alse_layer::{Classifier, Gate, GatedBody, Protocol, Slot, grpc};
+use alse_layer::demand::Demand;
+use alse_layer::{Arrival, Classifier, Gate, GatedBody, Protocol, Slot, grpc};
 use alse_shed::{Kind, Outcome, Refusal};
 use http::{Method, Request, Response, StatusCode, Version};
 use http_body_util::Either;
@@ -18,23 +19,23 @@ use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 use tracing::warn;
 
+use crate::balancer::InFlight;
 use crate::connections::{Busy, Connection};
 use crate::failure::Failure;
 use crate::response::{Content, own};
 use crate::upload::{Upload, UploadWatch};
-use crate::upstream::{Dialer, Download, Upstream};
-use crate::{Settings, headers};
+use crate::upstream::Download;
+use crate::{Balancer, Settings, headers};
 
 /// A request that waited for its own body for more than this share of the target is no measure of the service.
 const SLOW_UPLOAD: u32 = 4;
 
 pub struct Proxy {
-    pub(crate) settings: Settings,
-    pub(crate) upstream: Upstream,
+    pub balancer: Arc<Balancer>,
+    pub gate: Gate,
     /// Connections and tunnels, for a drain to wait on.
     pub(crate) tasks: TaskTracker,
     pub(crate) connections_open: IntGauge,
-    gate: Gate,
     observe: bool,
     classifier: Classifier,
     failures: IntCounter,
@@ -50,9 +51,9 @@ impl Proxy {
         registry: &Registry,
     ) -> prometheus::Result<Arc<Self>> {
         let gauge = |name: &str, help: &str| register_int_gauge_with_registry!(name, help, registry);
-        let circuit_open = gauge("alse_circuit_open", "1 while the upstream stays unreachable.")?;
+
         Ok(Arc::new(Self {
-            upstream: Upstream::new(&settings, Dialer::new(settings.upstream.clone(), circuit_open)),
+            balancer: Balancer::new(settings, registry)?,
             tasks: TaskTracker::new(),
             connections_open: gauge("alse_connections_open", "Client connections.")?,
             failures: register_int_counter_with_registry!(
@@ -62,14 +63,18 @@ impl Proxy {
             )?,
             failure_logged_in: AtomicU64::new(u64::MAX),
             observe: gate.status().observe,
-            settings,
             gate,
             classifier,
         }))
     }
 
-    pub fn is_circuit_open(&self) -> bool {
-        self.upstream.dialer.is_circuit_open()
+    pub fn demand(&self) -> Demand {
+        let replicas = self.balancer.replicas().iter().filter(|replica| replica.in_service).count() as u32;
+        Demand { replicas, held: self.balancer.held(), ..self.gate.demand() }
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.balancer.settings
     }
 
     pub(crate) async fn forward(
@@ -81,8 +86,18 @@ impl Proxy {
         if request.method() == Method::CONNECT {
             return own(protocol.failure(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported.\n"));
         }
+        let arrival = self.classifier.classify(&request);
+        // Waiting ahead of the gate keeps a start-up time out of what it learns.
+        if self.balancer.is_awaiting_replica() {
+            if arrival.kind == Kind::HealthCheck {
+                return own(Response::new("No replica is running; a request will start one.\n"));
+            } else if let Err(failure) = Box::pin(self.balancer.hold()).await {
+                self.report(&failure);
+                return own(failure.reply(protocol));
+            }
+        }
         // The body is not touched until here, so a refusal also saves an `Expect: 100-continue` upload.
-        let mut slot = match self.admit(&request).await {
+        let mut slot = match self.admit(arrival).await {
             Ok(slot) => slot,
             Err(refusal) => return own(alse_layer::refusal(protocol, refusal)),
         };
@@ -94,7 +109,7 @@ impl Proxy {
         grpc::shorten_timeout(&mut head.headers, slot.waited());
         let upload = Upload::new(body);
         let watch = upload.watch();
-        let exchange = self.upstream.send(head, upload, client_upgrade.is_some());
+        let exchange = self.balancer.send(Request::from_parts(head, upload));
         let mut response = match self.supervise(exchange, &watch, &mut slot).await {
             Ok(response) => response,
             Err(failure) => {
@@ -115,16 +130,14 @@ impl Proxy {
         self.tasks.spawn(tunnel(
             client_upgrade,
             hyper::upgrade::on(&mut response),
-            (slot, connection.busy()),
+            (slot, connection.busy(), response.body_mut().in_flight.take()),
         ));
         own(response.map(|_| ""))
     }
 
-    async fn admit(&self, request: &Request<Incoming>) -> Result<Slot, Refusal> {
-        let arrival = self.classifier.classify(request);
+    async fn admit(&self, arrival: Arrival<'_>) -> Result<Slot, Refusal> {
         if arrival.kind != Kind::HealthCheck && !self.observe {
-            self.upstream
-                .dialer
+            self.balancer
                 .check_circuit()
                 .inspect_err(|&refusal| self.gate.count_refusal(arrival, refusal))?;
         }
@@ -144,7 +157,7 @@ impl Proxy {
             let answer = tokio::select! {
                 biased;
                 answer = &mut exchange => Some(answer),
-                () = sleep(target.min(self.settings.upstream_timeout)) => None,
+                () = sleep(target.min(self.settings().upstream_timeout)) => None,
             };
             let progress = upload.progress();
             let is_client_slow = progress.stalled() > target / SLOW_UPLOAD;
@@ -157,7 +170,9 @@ impl Proxy {
                 None if is_client_slow && !slot.promote(self.gate.now()) => {
                     return Err(Failure::NoStreamLeft);
                 }
-                None if self.gate.now() - started >= self.settings.upstream_timeout + progress.stalled() => {
+                None if self.gate.now() - started
+                    >= self.settings().upstream_timeout + progress.stalled() =>
+                {
                     return Err(Failure::TimedOut);
                 }
                 None => {}
@@ -171,13 +186,13 @@ impl Proxy {
             self.failures.inc();
             let second = self.gate.now().as_secs();
             if self.failure_logged_in.swap(second, Relaxed) != second {
-                warn!(upstream = %self.settings.upstream, "{failure}");
+                warn!("{failure}");
             }
         }
     }
 }
 
-async fn tunnel(client: OnUpgrade, upstream: OnUpgrade, _held: (Slot, Busy)) {
+async fn tunnel(client: OnUpgrade, upstream: OnUpgrade, _held: (Slot, Busy, Option<InFlight>)) {
     if let Ok((client, upstream)) = tokio::try_join!(client, upstream) {
         // Either side may hang up abruptly, and there is nobody left to tell.
         let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(upstream)).await;

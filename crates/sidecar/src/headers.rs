@@ -1,9 +1,14 @@
 //! The only changes that the proxy makes to a message: those that a new hop requires.
 
+use alse_layer::grpc;
 use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TE, TRANSFER_ENCODING, UPGRADE};
 use http::request::Parts;
 use http::uri::{Authority, PathAndQuery, Scheme};
-use http::{HeaderMap, HeaderName, HeaderValue, Uri, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri, Version};
+use http_body::Body;
+
+use crate::UpstreamProtocol;
+use crate::upload::Upload;
 
 const HOP_BY_HOP: [HeaderName; 5] = [
     CONNECTION,
@@ -42,7 +47,27 @@ pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
     }
 }
 
-pub(crate) fn address_as_http1(head: &mut Parts, upstream: &Authority, has_body: bool) {
+/// Chooses the version of HTTP for the next hop. `upstream` is the host of a request that names none.
+pub(crate) fn address(
+    request: Request<Upload>,
+    protocol: UpstreamProtocol,
+    upstream: &Authority,
+) -> Request<Upload> {
+    let (mut head, body) = request.into_parts();
+    let uses_http2 = match protocol {
+        UpstreamProtocol::Auto => grpc::is_call(&head.headers),
+        UpstreamProtocol::Http1 => false,
+        UpstreamProtocol::Http2 => !head.headers.contains_key(UPGRADE),
+    };
+    if uses_http2 {
+        address_as_http2(&mut head, upstream);
+    } else {
+        address_as_http1(&mut head, upstream, !body.is_end_stream());
+    }
+    Request::from_parts(head, body)
+}
+
+fn address_as_http1(head: &mut Parts, upstream: &Authority, has_body: bool) {
     if head.uri.authority().is_some() || !head.headers.contains_key(HOST) {
         let host = head.uri.authority().unwrap_or(upstream).as_str();
         head.headers.insert(HOST, HeaderValue::from_str(host).expect("an authority is visible ASCII"));
@@ -61,7 +86,7 @@ pub(crate) fn address_as_http1(head: &mut Parts, upstream: &Authority, has_body:
     head.version = Version::HTTP_11;
 }
 
-pub(crate) fn address_as_http2(head: &mut Parts, upstream: &Authority) {
+fn address_as_http2(head: &mut Parts, upstream: &Authority) {
     if head.uri.scheme().is_none() {
         let host = head.headers.remove(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
         let uri = Uri::builder().scheme(Scheme::HTTP).authority(host.unwrap_or_else(|| upstream.clone()));

@@ -1,5 +1,6 @@
 //! The reverse proxy that puts the gate in front of a service. Internal: no stability promise.
 
+mod balancer;
 mod connections;
 mod failure;
 mod forward;
@@ -10,6 +11,7 @@ mod settings;
 mod upload;
 mod upstream;
 
+pub use balancer::{Balancer, ReplicaStatus};
 pub use forward::Proxy;
 pub use server::listen;
 pub use settings::{Settings, UpstreamProtocol};

@@ -42,13 +42,14 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 impl Proxy {
     /// Serves until `draining` is cancelled, and then until open requests end or the drain times out.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, draining: CancellationToken) {
-        let mut connections = Connections::new(self.settings.max_connections);
+        self.balancer.follow_names().await;
+        let mut connections = Connections::new(self.settings().max_connections);
         let mut housekeeping = interval(HOUSEKEEPING_EVERY);
         loop {
             tokio::select! {
                 () = draining.cancelled() => break,
                 _ = housekeeping.tick() => {
-                    self.upstream.close_idle();
+                    self.balancer.close_idle();
                     self.connections_open.set(connections.close_idle(IDLE_TIMEOUT) as i64);
                 }
                 accepted = listener.accept() => match accepted {
@@ -71,7 +72,7 @@ impl Proxy {
                 connections.close_idle(HOUSEKEEPING_EVERY);
             }
         };
-        if timeout(self.settings.drain_timeout, drained).await.is_err() {
+        if timeout(self.settings().drain_timeout, drained).await.is_err() {
             warn!(connections = self.tasks.len(), "the drain timed out");
         }
     }

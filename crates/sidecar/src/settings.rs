@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::uri::Authority;
+use http::uri::{Authority, PathAndQuery};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum UpstreamProtocol {
@@ -16,7 +16,13 @@ pub enum UpstreamProtocol {
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub upstream: Authority,
+    /// A name stands for all of its addresses. With none, the host adds replicas, and requests wait for the first.
+    pub upstreams: Vec<Authority>,
+    pub health_check: Option<PathAndQuery>,
+    pub warm_up: Option<PathAndQuery>,
+    pub warm_up_requests: u32,
+    /// A new replica's share of requests rises to a full one over this long.
+    pub slow_start: Duration,
     pub upstream_protocol: UpstreamProtocol,
     /// The longest wait for a response's headers, not counting time spent waiting for the client.
     pub upstream_timeout: Duration,
@@ -25,9 +31,13 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(upstream: Authority) -> Self {
+    pub fn new(upstreams: Vec<Authority>) -> Self {
         Self {
-            upstream,
+            upstreams,
+            health_check: None,
+            warm_up: None,
+            warm_up_requests: 100,
+            slow_start: Duration::from_secs(10),
             upstream_protocol: UpstreamProtocol::Auto,
             upstream_timeout: Duration::from_mins(5),
             // Kubernetes kills a pod 30 s after SIGTERM.

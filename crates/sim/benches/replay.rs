@@ -6,7 +6,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use alse_forecast::Calendar;
-use alse_scale::{Planner, Settings};
+use alse_scale::{Objective, Planner, Settings};
 use alse_sim::fleet::{Fleet, Replay, Replica, Rule, sample_demand};
 
 fn memory(field: &str) -> String {
@@ -15,8 +15,12 @@ fn memory(field: &str) -> String {
 }
 
 fn main() {
-    let settings = Settings::new(Duration::from_millis(200), Duration::from_mins(5), Calendar::utc());
-    let fleet = Fleet { replica: Replica::assumed(50.0, 0.95), settings, sheds: false };
+    let settings = Settings::new(
+        Objective::Latency(Duration::from_millis(200)),
+        Duration::from_mins(5),
+        Calendar::utc(),
+    );
+    let fleet = Fleet::new(Replica::assumed(50.0, 0.95), settings);
 
     let (mut planner, month) = (Planner::new(fleet.settings.clone()), sample_demand(30));
     for months in 1..=12 {

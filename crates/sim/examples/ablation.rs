@@ -6,6 +6,7 @@ use std::error::Error;
 use std::time::Duration;
 
 use alse_forecast::{Calendar, Forecaster, Goal, Part};
+use alse_scale::Objective;
 use alse_sim::fleet::{Demand, Fleet, Replay, Replica, Rule};
 use jiff::Timestamp;
 
@@ -13,35 +14,39 @@ type Series = BTreeMap<i64, f64>;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let traces = std::env::args().skip(1).map(|path| read(&path)).collect::<Result<Vec<_>, _>>()?;
-    let mut usual =
-        alse_scale::Settings::new(Duration::from_millis(200), Duration::from_mins(5), Calendar::utc());
+    let mut usual = alse_scale::Settings::new(
+        Objective::Latency(Duration::from_millis(200)),
+        Duration::from_mins(5),
+        Calendar::utc(),
+    );
     usual.min = 2;
-    let mut variants = vec![("defaults".to_owned(), usual.clone())];
+    let mut variants = vec![("defaults".to_owned(), Part::DEFAULT.to_vec(), usual.clone())];
     for part in Part::ALL {
-        let mut settings = usual.clone();
-        let was_on = settings.parts.extract_if(.., |other| *other == part).count() > 0;
-        settings.parts.extend((!was_on).then_some(part));
-        variants.push((format!("{} {}", if was_on { "without" } else { "with" }, part.name()), settings));
+        let toggled = |parts: &[Part]| {
+            Part::ALL.into_iter().filter(|other| parts.contains(other) != (*other == part)).collect()
+        };
+        let settings = alse_scale::Settings { parts: toggled(&usual.parts), ..usual.clone() };
+        variants.push((format!("{} switched", part.name()), toggled(&Part::DEFAULT), settings));
     }
     variants.push((
         "without reactive need".to_owned(),
+        Part::DEFAULT.into(),
         alse_scale::Settings { reactive: false, ..usual.clone() },
     ));
-    variants.push(("without fallback".to_owned(), alse_scale::Settings { fallback: false, ..usual }));
+    variants.push((
+        "without fallback".to_owned(),
+        Part::DEFAULT.into(),
+        alse_scale::Settings { fallback: false, ..usual },
+    ));
 
     println!(
         "| Variant | Error | Quantile loss | Error a day ahead | Cost over the HPA's | QoS |\n|---|---|---|---|---|---|"
     );
-    for (name, settings) in variants {
+    for (name, parts, settings) in variants {
         let figures: Vec<_> = traces
             .iter()
             .map(|trace| {
-                [
-                    backtest(trace, &settings.parts, 2),
-                    backtest(trace, &settings.parts, 144),
-                    replay(trace, &settings),
-                ]
-                .concat()
+                [backtest(trace, &parts, 2), backtest(trace, &parts, 144), replay(trace, &settings)].concat()
             })
             .collect();
         let [error, loss, day_ahead, cost, qos] = [0, 1, 2, 4, 5]
@@ -99,8 +104,7 @@ fn replay(trace: &Series, settings: &alse_scale::Settings) -> [f64; 2] {
     let mut values: Vec<f64> = trace.values().copied().collect();
     values.sort_by(f64::total_cmp);
     let replica = Replica::assumed(values[values.len() * 99 / 100] / 40.0, 0.95);
-    let replay =
-        Replay::of(&Fleet { replica, settings: settings.clone(), sheds: false }, &demand, &[Rule::Hpa]);
+    let replay = Replay::of(&Fleet::new(replica, settings.clone()), &demand, &[Rule::Hpa]);
     let score = replay.alse.score(replay.first_scored);
     [score.replica_hours / replay.rows[0].score.replica_hours, score.qos]
 }

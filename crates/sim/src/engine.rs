@@ -10,6 +10,7 @@ use alse_shed::{Admission, Basis, Decision, Gate, Outcome, Permit, Request, Tena
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use rand_distr::Exp1;
 
+use crate::autoscaling::{POLL_EVERY, Replicas};
 use crate::service::{Service, soonest, time_of};
 use crate::{Attempt, Clients, Fate, Report, Scenario};
 
@@ -21,6 +22,7 @@ const TICKS_PER_STATUS: u64 = 10;
 enum Event {
     Phase(usize),
     Tick(u64),
+    Poll,
     Arrive { phase: usize, clients: usize },
     Retry(usize),
     GiveUp(usize),
@@ -53,6 +55,7 @@ struct Engine<'a> {
     events: BinaryHeap<(Reverse<u64>, Event)>,
     gate: Gate<Inbox>,
     service: Service,
+    replicas: Option<Replicas<'a>>,
     decisions: Rc<RefCell<Vec<(usize, Decision)>>>,
     /// Attempts that have not ended, or will be retried.
     open: BTreeMap<usize, Open<'a>>,
@@ -74,6 +77,7 @@ impl Scenario {
             events: BinaryHeap::from([(soonest(0.0), Event::Phase(0)), (soonest(0.0), Event::Tick(0))]),
             gate: Gate::new(self.gate.clone()),
             service: Service::new(self.model),
+            replicas: self.autoscaling.as_ref().map(|setup| Replicas::new(setup, self.gate.target)),
             decisions: Rc::default(),
             open: BTreeMap::new(),
             report: Report::new(self.gate.target),
@@ -84,6 +88,7 @@ impl Scenario {
 
 impl<'a> Engine<'a> {
     fn run(mut self) -> Report {
+        self.plan_poll();
         while let Some(&(key, event)) = self.events.peek() {
             if let Some(finish) = self.service.next_finish().filter(|&finish| finish < time_of(key)) {
                 self.now = finish;
@@ -107,7 +112,8 @@ impl<'a> Engine<'a> {
         match event {
             Event::Phase(index) => {
                 let Some(phase) = self.scenario.phases.get(index) else { return };
-                self.service.resize(self.now, phase.workers);
+                self.service
+                    .resize(self.now, self.replicas.as_ref().map_or(phase.workers, Replicas::workers));
                 self.after(phase.seconds, Event::Phase(index + 1));
                 (0..phase.clients.len()).for_each(|clients| self.plan_arrival(index, clients));
             }
@@ -119,6 +125,12 @@ impl<'a> Engine<'a> {
                 if !self.events.is_empty() || !self.open.is_empty() || self.gate.status().in_flight > 0 {
                     self.after(self.scenario.gate.tick().as_secs_f64(), Event::Tick(count + 1));
                 }
+            }
+            Event::Poll => {
+                let Some(replicas) = &mut self.replicas else { return };
+                replicas.poll(self.now, self.service.take_work(self.now));
+                self.service.resize(self.now, replicas.workers());
+                self.plan_poll();
             }
             Event::Arrive { phase, clients: index } => {
                 let clients = &self.scenario.phases[phase].clients[index];
@@ -139,6 +151,15 @@ impl<'a> Engine<'a> {
                 self.give_back(attempt, Outcome::Ignore);
                 self.open.remove(&attempt);
             }
+        }
+    }
+
+    fn plan_poll(&mut self) {
+        if let Some(replicas) = &self.replicas
+            && self.phase_ends.last().is_some_and(|&end| self.now < end)
+        {
+            self.report.sizes.push((self.now, replicas.size()));
+            self.after(POLL_EVERY, Event::Poll);
         }
     }
 
@@ -168,6 +189,12 @@ impl<'a> Engine<'a> {
 
     fn decide(&mut self, attempt: usize, decision: Decision) {
         let (clock, is_pending) = (self.clock(), self.is_pending(attempt));
+        if let Some((replicas, open)) = self.replicas.as_mut().zip(self.open.get(&attempt)) {
+            replicas.count(
+                decision.is_ok(),
+                open.clients.marks_retries && open.retries_left < open.clients.retries,
+            );
+        }
         match (decision, self.open.get_mut(&attempt).filter(|_| is_pending)) {
             (Ok(permit), Some(open)) => {
                 self.report.attempts[attempt].would_refuse = matches!(permit.basis, Basis::Observed(_));
@@ -187,6 +214,9 @@ impl<'a> Engine<'a> {
         let Clients { outcome, streams_for, .. } = **clients;
         self.report.attempts[attempt]
             .end(self.now, if outcome == Outcome::Success { Fate::Served } else { Fate::Failed });
+        if let Some(replicas) = &mut self.replicas {
+            replicas.time(self.now - self.report.attempts[attempt].sent);
+        }
         if streams_for > 0.0 {
             self.gate.promote(clock, permit, clock, outcome);
             self.after(streams_for, Event::EndStream(attempt));

@@ -2,12 +2,15 @@
 //!
 //! A run is a pure function of its [`Scenario`], seed included. Times are in seconds.
 
+mod autoscaling;
 mod engine;
 pub mod fleet;
 mod report;
 mod scenario;
 mod service;
+pub mod surge;
 pub mod sweep;
 
+pub use autoscaling::{Autoscaler, Autoscaling};
 pub use report::{Attempt, Fate, Report, Span};
 pub use scenario::{Clients, Model, Phase, Scenario, Work};

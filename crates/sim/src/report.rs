@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use alse_shed::{Reason, Status, Target};
 
+use crate::autoscaling::POLL_EVERY;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     Pending,
@@ -44,11 +46,13 @@ pub struct Report {
     pub attempts: Vec<Attempt>,
     /// The gate's status, four times in each target and at the end.
     pub statuses: Vec<(f64, Status)>,
+    /// Replicas ready or starting, after each poll of an autoscaler.
+    pub sizes: Vec<(f64, u32)>,
 }
 
 impl Report {
     pub(crate) fn new(target: Target) -> Self {
-        Self { target, attempts: Vec::new(), statuses: Vec::new() }
+        Self { target, attempts: Vec::new(), statuses: Vec::new(), sizes: Vec::new() }
     }
 
     /// The requests first sent in `seconds`.
@@ -80,6 +84,27 @@ impl Span<'_> {
         self.report.statuses.iter().filter(|(time, _)| self.seconds.contains(time)).map(|(_, status)| status)
     }
 
+    pub fn sizes(&self) -> impl Iterator<Item = u32> {
+        self.report.sizes.iter().filter(|(time, _)| self.seconds.contains(time)).map(|&(_, size)| size)
+    }
+
+    pub fn replica_hours(&self) -> f64 {
+        f64::from(self.sizes().sum::<u32>()) * POLL_EVERY / 3_600.0
+    }
+
+    fn requests(&self) -> usize {
+        self.attempts().filter(|attempt| attempt.sent == attempt.first_sent).count()
+    }
+
+    /// Requests that no attempt got served.
+    pub fn lost(&self) -> usize {
+        self.requests() - self.latencies().count()
+    }
+
+    pub fn served_share(&self) -> f64 {
+        1.0 - self.lost() as f64 / self.requests().max(1) as f64
+    }
+
     fn latencies(&self) -> impl Iterator<Item = f64> {
         self.attempts()
             .filter(|attempt| attempt.fate == Fate::Served)
@@ -102,7 +127,7 @@ impl Span<'_> {
 
     /// The share of requests that were served inside the target.
     pub fn good_share(&self) -> f64 {
-        self.good() / self.attempts().filter(|attempt| attempt.sent == attempt.first_sent).count() as f64
+        self.good() / self.requests() as f64
     }
 
     pub fn refused_share(&self) -> f64 {

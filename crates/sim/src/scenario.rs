@@ -6,6 +6,8 @@ use alse_shed::{Kind, Outcome, Priority, Settings, Target};
 use rand::Rng;
 use rand_distr::StandardNormal;
 
+use crate::Autoscaling;
+
 /// How a service shares its workers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Model {
@@ -63,8 +65,9 @@ pub struct Clients {
     pub streams_for: f64,
     /// A client gives up on an attempt after this long. The service goes on working.
     pub timeout: f64,
-    /// Quick, unmarked retries after a refusal or a time-out.
+    /// Quick retries after a refusal or a time-out, and whether the gate can tell that they are.
     pub retries: u32,
+    pub marks_retries: bool,
 }
 
 impl Clients {
@@ -81,6 +84,7 @@ impl Clients {
             streams_for: 0.0,
             timeout: f64::INFINITY,
             retries: 0,
+            marks_retries: false,
         }
     }
 }
@@ -116,6 +120,8 @@ pub struct Scenario {
     pub gate: Settings,
     pub model: Model,
     pub phases: Vec<Phase>,
+    /// Sets the workers, in place of the phases.
+    pub autoscaling: Option<Autoscaling>,
     pub seed: u64,
 }
 
@@ -123,6 +129,6 @@ impl Scenario {
     /// A worker pool behind a gate with a p95 target of `target` seconds.
     pub fn new(target: f64, phases: impl Into<Vec<Phase>>) -> Self {
         let gate = Settings::new(Target::p95(Duration::from_secs_f64(target)));
-        Self { gate, model: Model::Pool, phases: phases.into(), seed: 1 }
+        Self { gate, model: Model::Pool, phases: phases.into(), autoscaling: None, seed: 1 }
     }
 }

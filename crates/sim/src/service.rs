@@ -29,12 +29,14 @@ pub(crate) struct Service {
     running: BinaryHeap<(Reverse<u64>, usize)>,
     queue: VecDeque<(usize, f64)>,
     shard_free_at: Vec<f64>,
+    /// Worker-seconds used since it was last taken.
+    work: f64,
 }
 
 impl Service {
     pub fn new(model: Model) -> Self {
         let (running, queue, shard_free_at) = Default::default();
-        Self { model, workers: 0, now: 0.0, progress: 0.0, running, queue, shard_free_at }
+        Self { model, workers: 0, now: 0.0, progress: 0.0, running, queue, shard_free_at, work: 0.0 }
     }
 
     pub fn resize(&mut self, now: f64, workers: u32) {
@@ -75,6 +77,11 @@ impl Service {
         Some(job)
     }
 
+    pub fn take_work(&mut self, now: f64) -> f64 {
+        self.advance(now);
+        std::mem::take(&mut self.work)
+    }
+
     fn start_queued(&mut self) {
         while self.running.len() < self.workers as usize
             && let Some((job, work)) = self.queue.pop_front()
@@ -85,6 +92,7 @@ impl Service {
 
     fn advance(&mut self, now: f64) {
         self.progress += (now - self.now) * self.speed();
+        self.work += (now - self.now) * self.running.len().min(self.workers as usize) as f64;
         self.now = now;
     }
 

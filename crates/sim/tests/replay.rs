@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use alse_forecast::Calendar;
-use alse_scale::Settings;
+use alse_scale::{Objective, Settings};
 use alse_sim::fleet::{Fleet, Replay, Replica, Rule, hpa_proposal, sample_demand};
 
 #[test]
@@ -17,8 +17,12 @@ fn the_hpa_rule_follows_the_kubernetes_algorithm() {
 
 #[test]
 fn every_rule_is_tuned_to_the_same_qos_and_alse_undercuts_the_reactive_ones() {
-    let settings = Settings::new(Duration::from_millis(200), Duration::from_mins(5), Calendar::utc());
-    let fleet = Fleet { replica: Replica::assumed(50.0, 0.99), settings, sheds: false };
+    let settings = Settings::new(
+        Objective::Latency(Duration::from_millis(200)),
+        Duration::from_mins(5),
+        Calendar::utc(),
+    );
+    let fleet = Fleet::new(Replica::assumed(50.0, 0.99), settings);
     let replay = Replay::of(&fleet, &sample_demand(21), &Rule::ALL);
     let alse = replay.alse.score(replay.first_scored);
     assert!(alse.qos > 0.985 && alse.changes_an_hour < 6.0, "{alse:?}");

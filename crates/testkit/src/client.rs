@@ -41,7 +41,7 @@ impl Answer {
 
 #[derive(Clone)]
 pub struct Client {
-    address: SocketAddr,
+    pub address: SocketAddr,
     pool: legacy::Client<HttpConnector, Body>,
 }
 

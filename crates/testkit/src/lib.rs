@@ -3,7 +3,10 @@
 mod backend;
 mod client;
 mod daemon;
+mod process;
 mod programs;
+mod scaler;
+mod stub;
 
 use std::process::Output;
 use std::time::Duration;
@@ -11,15 +14,20 @@ use std::time::Duration;
 pub use backend::Backend;
 pub use client::{Answer, Body, Client, Raw, body};
 pub use daemon::Daemon;
+pub use process::{Process, signal};
 pub use programs::{Running, free_port, trial_with};
+pub use scaler::{Site, decode_state};
+pub use stub::Stub;
 
 /// Long enough that only a hang reaches it, however busy the machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let waiting = async {
+        let mut pause = Duration::from_millis(5);
         while !holds().await {
-            tokio::time::sleep(Duration::from_millis(10)).await;
+            tokio::time::sleep(pause).await;
+            pause = pause.mul_f64(1.05).min(Duration::from_millis(200));
         }
     };
     tokio::time::timeout(PATIENCE, waiting).await.unwrap_or_else(|_| panic!("never happened: {what}"));

@@ -1,87 +1,54 @@
-//! Turns flags and the config file into complete, checked settings. `docs/configuration.md` is the reference.
+//! Turns flags and config files into complete, checked settings.
 
 mod options;
-pub mod values;
+mod proxy;
+mod scale;
 
-use std::fmt;
-use std::net::SocketAddr;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 
-use alse_layer::Classifier;
 use anyhow::{Context, ensure};
+use serde::de::DeserializeOwned;
 
-pub use self::options::Options;
+pub use self::options::{Options, ProxyOptions};
+pub use self::proxy::{Guard, ProxyConfig};
+pub use self::scale::{Actuator, FleetOptions, ScaleConfig, ScaleFile, ScaleOptions, ServiceConfig};
 
-pub struct Config {
-    pub listen: SocketAddr,
-    pub admin: Option<SocketAddr>,
-    pub proxy: alse_sidecar::Settings,
-    pub gate: alse_shed::Settings,
-    pub classifier: Classifier,
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+pub fn read<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
+    toml::from_str(&text_of(path)?).with_context(|| path.display().to_string())
 }
 
-impl TryFrom<Options> for Config {
-    type Error = anyhow::Error;
-
-    fn try_from(Options { admin, proxy, gate }: Options) -> anyhow::Result<Self> {
-        let listen =
-            proxy.listen.context("no address to listen on: give --listen 8080, or `listen` under [proxy]")?.0;
-        let upstream = proxy.upstream.context(
-            "no service to protect: give --upstream http://127.0.0.1:3000, or `upstream` under [proxy]",
-        )?;
-        let target = gate
-            .target()?
-            .context("no latency target: give --target-p95 200ms, or `target_p95` under [gate]")?;
-        let admin = admin.map(|admin| admin.0);
-        ensure!(
-            !upstream.is_at(listen),
-            "the upstream http://{} is ALSE's own listen address: give the service's",
-            upstream.0
-        );
-        ensure!(
-            listen.port() == 0 || admin != Some(listen),
-            "listen and admin are both {listen}: give each its own port"
-        );
-
-        let (defaults, usual) = (alse_sidecar::Settings::new(upstream.0), Classifier::default());
-        Ok(Self {
-            listen,
-            admin,
-            proxy: alse_sidecar::Settings {
-                upstream_protocol: proxy
-                    .upstream_protocol
-                    .map_or(defaults.upstream_protocol, |given| given.0),
-                upstream_timeout: proxy.upstream_timeout.map_or(defaults.upstream_timeout, |given| given.0),
-                drain_timeout: proxy.drain_timeout.map_or(defaults.drain_timeout, |given| given.0),
-                max_connections: proxy
-                    .max_connections
-                    .map_or(defaults.max_connections, |given| given.0 as usize),
-                ..defaults
-            },
-            gate: alse_shed::Settings {
-                target,
-                max_streams: gate
-                    .max_streams
-                    .map_or(alse_shed::Settings::DEFAULT_MAX_STREAMS, |given| given.0),
-                observe: gate.observe,
-            },
-            classifier: Classifier {
-                priority_header: gate.priority_header.map_or(usual.priority_header, |given| given.0),
-                tenant_header: gate.tenant_header.map_or(usual.tenant_header, |given| given.0),
-                health_paths: gate.health_paths.into_iter().map(|path| path.0).collect(),
-                stream_paths: gate.stream_paths.into_iter().map(|path| path.0).collect(),
-            },
-        })
-    }
+/// What a valid file would run, be it the proxy's or the scaler's.
+pub fn check(path: &Path) -> anyhow::Result<String> {
+    let text = text_of(path)?;
+    let described = || {
+        let tables: toml::Table = toml::from_str(&text)?;
+        if !tables.contains_key("scale") && !tables.contains_key("service") {
+            return anyhow::Ok(ProxyConfig::try_from(toml::from_str::<Options>(&text)?)?.to_string());
+        }
+        let config = ScaleConfig::try_from(toml::from_str::<ScaleFile>(&text)?)?;
+        for service in &config.services {
+            let history = service
+                .history
+                .as_ref()
+                .map(|source| crate::scale::history::read(source, &service.spec.settings));
+            history.transpose().with_context(|| format!("[service.{}]", service.name))?;
+        }
+        Ok(config.to_string())
+    };
+    described().with_context(|| path.display().to_string())
 }
 
-impl fmt::Display for Config {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (target, verb) = (self.gate.target, if self.gate.observe { "observing" } else { "guarding" });
-        let latency = humantime::format_duration(target.latency);
-        write!(
-            f,
-            "{} {verb} http://{} with a {} target of {latency}",
-            self.listen, self.proxy.upstream, target.percentile
-        )
-    }
+fn text_of(path: &Path) -> anyhow::Result<String> {
+    let (name, mut bytes) = (path.display(), Vec::new());
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {name}"))?;
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is over 1 MiB, the limit for a config file");
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "{name} is not UTF-8 text: save it as UTF-8");
+    Ok(text.into_owned())
 }

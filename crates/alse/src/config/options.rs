@@ -1,17 +1,19 @@
-//! Every setting as given, if it was. One definition serves as both flag and config key.
+//! The proxy's settings as given, if they were. One definition serves as both flag and config key.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
-
+use alse_ops::value;
+use alse_ops::values::{Address, Count, Header, RequestPath, Span, Startup, Upstream, UrlPath};
 use alse_shed::{Percentile, Target};
-use anyhow::{Context, ensure};
+use alse_sidecar::UpstreamProtocol;
+use anyhow::ensure;
 use clap::Args;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::Error};
 
-use super::values::{Address, Count, Header, Protocol, Span, Upstream, UrlPath};
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
+value!(Protocol(UpstreamProtocol), "auto, http1 or http2", |text| match text {
+    "auto" => Some(UpstreamProtocol::Auto),
+    "http1" => Some(UpstreamProtocol::Http1),
+    "http2" => Some(UpstreamProtocol::Http2),
+    _ => None,
+});
 
 #[derive(Args, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -20,20 +22,31 @@ pub struct Options {
     pub(super) proxy: ProxyOptions,
     #[command(flatten)]
     pub(super) gate: GateOptions,
-    /// Serve health, readiness, status and metrics here; a bare port is loopback [default: off]
+    /// Serve the dashboard, health, status and metrics here; a bare port is loopback [default: off]
     #[arg(long, value_name = "ADDR")]
     pub(super) admin: Option<Address>,
 }
 
 #[derive(Args, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [proxy] table")]
-pub(super) struct ProxyOptions {
+pub struct ProxyOptions {
     /// Where clients connect, such as 0.0.0.0:8080; a bare port is loopback
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<Address>,
-    /// The service, such as http://127.0.0.1:3000
-    #[arg(long, value_name = "URL")]
-    pub upstream: Option<Upstream>,
+    /// The service, such as http://127.0.0.1:3000; may be repeated, and a name stands for all its addresses
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    #[serde(deserialize_with = "one_or_more")]
+    pub upstream: Vec<Upstream>,
+    /// Send requests only to replicas that answer this path, such as /healthz
+    #[arg(long, value_name = "PATH")]
+    pub health_check: Option<RequestPath>,
+    /// Send a new replica requests for this path before it gets real ones
+    #[arg(long, value_name = "PATH")]
+    pub warm_up: Option<RequestPath>,
+    #[arg(skip)]
+    pub warm_up_requests: Option<Count>,
+    #[arg(skip)]
+    pub slow_start: Option<Startup>,
     /// auto (HTTP/2 for gRPC, else HTTP/1.1), http1 or http2 [default: auto]
     #[arg(long, value_name = "PROTOCOL")]
     pub upstream_protocol: Option<Protocol>,
@@ -74,6 +87,21 @@ pub(super) struct GateOptions {
     pub tenant_header: Option<Header>,
 }
 
+fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Upstream>, D::Error> {
+    let values = match toml::Value::deserialize(deserializer)? {
+        toml::Value::Array(values) => values,
+        value => vec![value],
+    };
+    values
+        .into_iter()
+        .map(|value| value.try_into().map_err(|error: toml::de::Error| D::Error::custom(error.message())))
+        .collect()
+}
+
+fn either<T>(flags: Vec<T>, keys: Vec<T>) -> Vec<T> {
+    if flags.is_empty() { keys } else { flags }
+}
+
 impl GateOptions {
     pub fn target(&self) -> anyhow::Result<Option<Target>> {
         let given = [
@@ -93,17 +121,6 @@ impl GateOptions {
 }
 
 impl Options {
-    pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let (name, mut bytes) = (path.display(), Vec::new());
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .with_context(|| format!("cannot read {name}"))?;
-        ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is over 1 MiB, the limit for a config file");
-        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-        ensure!(!is_malformed, "{name} is not UTF-8 text: save it as UTF-8");
-        toml::from_str(&text).with_context(|| name.to_string())
-    }
-
     /// These options, with those of `file` wherever these are silent.
     pub fn over(self, mut file: Self) -> anyhow::Result<Self> {
         let Self { admin, proxy, gate } = self;
@@ -111,12 +128,14 @@ impl Options {
             (file.gate.target_p95, file.gate.target_p99) = (gate.target_p95, gate.target_p99);
             file.gate.target_p999 = gate.target_p999;
         }
-        let either = |flags: Vec<UrlPath>, keys| if flags.is_empty() { keys } else { flags };
+
         Ok(Self {
             admin: admin.or(file.admin),
             proxy: ProxyOptions {
                 listen: proxy.listen.or(file.proxy.listen),
-                upstream: proxy.upstream.or(file.proxy.upstream),
+                upstream: either(proxy.upstream, file.proxy.upstream),
+                health_check: proxy.health_check.or(file.proxy.health_check),
+                warm_up: proxy.warm_up.or(file.proxy.warm_up),
                 upstream_protocol: proxy.upstream_protocol.or(file.proxy.upstream_protocol),
                 ..file.proxy
             },

@@ -1,47 +1,64 @@
-//! `alse demo`: the same spike hits a small service twice, bare and then behind the real proxy.
+//! `alse demo`: a surprise surge hits real processes under the real `alse scale`, with its clock sped up.
 
 mod clients;
-mod service;
-mod summary;
+pub mod replica;
+mod story;
 
-use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use alse_layer::{Classifier, Gate};
 use alse_ops::process;
-use alse_shed::Target;
-use alse_sidecar::{Proxy, listen};
-use prometheus::Registry;
+use anyhow::Context;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-const TARGET: Duration = Duration::from_millis(200);
-const ANY_LOOPBACK_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+use self::story::Story;
+use crate::config::{ScaleConfig, ScaleFile};
+use crate::scale::daemon::Daemon;
+
+const SERVICE: &str = "shop";
+const FEWEST: u32 = 2;
+/// Seconds, and requests a second.
+const PHASES: [(u64, u32); 3] = [(12, 110), (20, 440), (22, 110)];
 
 pub fn run() -> anyhow::Result<()> {
-    process::raise_file_limit()?;
-    eprintln!(
-        "A service that can do {} requests a second gets {} times that for {} s. Its p95 target is {} ms.\n",
-        service::CAPACITY,
-        clients::SPIKE_LOAD,
-        clients::SPIKE.as_secs(),
-        TARGET.as_millis()
-    );
-    // A runtime each, so that the bare service's backlog ends with its run.
-    let bare =
-        process::runtime()?.block_on(async { anyhow::Ok(clients::run("Bare", service::start()?).await) })?;
-    let guarded = process::runtime()?
-        .block_on(async { anyhow::Ok(clients::run("Behind ALSE", guard(service::start()?)?).await) })?;
-    print!("{}", summary::side_by_side(&bare, &guarded));
-    Ok(())
+    let config = config()?;
+    process::runtime()?.block_on(async {
+        let draining = process::shutdown_signal()?;
+        let daemon = Daemon::start(config, draining.clone()).await?;
+        let told = draining.run_until_cancelled(tell(&daemon, &draining)).await;
+        draining.cancel();
+        daemon.finish().await.and(told.unwrap_or(Ok(())))
+    })
 }
 
-/// Starts a proxy in front of `service`, and returns its address.
-fn guard(service: SocketAddr) -> anyhow::Result<SocketAddr> {
-    let (registry, listener) = (Registry::new(), listen(ANY_LOOPBACK_PORT)?);
-    let address = listener.local_addr()?;
-    let gate = Gate::start(alse_shed::Settings::new(Target::p95(TARGET)), &registry)?;
-    let settings = alse_sidecar::Settings::new(service.to_string().parse()?);
-    let proxy = Proxy::new(settings, gate, Classifier::default(), &registry)?;
-    tokio::spawn(proxy.serve(listener, CancellationToken::new()));
-    Ok(address)
+fn config() -> anyhow::Result<ScaleConfig> {
+    let program = std::env::current_exe()?.display().to_string();
+    let file: ScaleFile = toml::Value::from(toml::toml! {
+        admin = 0
+        [service.shop]
+        target.latency = "200ms"
+        step = "1s"
+        startup = "5s"
+        min = FEWEST
+        max = 12
+        fleet.run = [program, "demo-replica", "{port}", "--startup", "3s"]
+        fleet.proxy = { listen = 0, warm_up = "/", warm_up_requests = 40, slow_start = "1s" }
+    })
+    .try_into()?;
+    Ok(ScaleConfig { state: None, ..file.try_into()? })
+}
+
+async fn tell(daemon: &Daemon, draining: &CancellationToken) -> anyhow::Result<()> {
+    let mut story = Story::begin(daemon.board.clone(), daemon.admin.context("no dashboard")?)?;
+    while daemon.board.read(SERVICE, |view| view.latest.ready).flatten() < Some(FEWEST) {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    let (ended, mut calls) = mpsc::unbounded_channel();
+    tokio::spawn(draining.clone().run_until_cancelled_owned(clients::run(daemon.listens[0], ended)));
+    let mut rows = tokio::time::interval_at(tokio::time::Instant::now() + story::ROW, story::ROW);
+    while !calls.is_closed() {
+        rows.tick().await;
+        story.row(std::iter::from_fn(|| calls.try_recv().ok()).collect())?;
+    }
+    Ok(story.end()?)
 }

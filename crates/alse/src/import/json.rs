@@ -1,7 +1,6 @@
 //! Prometheus range queries and CloudWatch exports.
 
-use std::collections::BTreeMap;
-
+use alse_autoscaler::source::prometheus::Series;
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -22,14 +21,7 @@ struct Document {
 
 #[derive(Deserialize)]
 struct Matrix {
-    result: Vec<Range>,
-}
-
-#[derive(Deserialize)]
-struct Range {
-    #[serde(default)]
-    metric: BTreeMap<String, String>,
-    values: Option<Vec<(f64, String)>>,
+    result: Vec<Series>,
 }
 
 #[derive(Deserialize)]
@@ -54,34 +46,20 @@ struct Datapoint {
 pub(super) fn read(text: &str) -> anyhow::Result<Vec<Column>> {
     let mut columns = match serde_json::from_str(text).context("not a Prometheus or CloudWatch export")? {
         Document { error: Some(error), .. } => bail!("the query failed: {error}"),
-        Document { data: Some(matrix), .. } => matrix.result.into_iter().map(Range::into_column).collect(),
+        Document { data: Some(matrix), .. } => matrix.result.iter().map(Column::from).collect(),
         Document { results: Some(results), .. } => results.into_iter().map(MetricData::into_column).collect(),
         Document { datapoints: Some(datapoints), label, .. } => statistics(&label, datapoints),
         _ => bail!(
             "this JSON has no `data` (Prometheus), and no `MetricDataResults` or `Datapoints` (CloudWatch)"
         ),
     };
-    columns.retain(|column: &Column| !column.points.as_ref().is_ok_and(Vec::is_empty));
+    columns.retain(|column: &Column| !column.is_empty());
     Ok(columns)
 }
 
-impl Range {
-    fn into_column(mut self) -> Column {
-        let metric = self.metric.remove("__name__").unwrap_or_default();
-        let labels: Vec<String> =
-            self.metric.iter().map(|(name, value)| format!("{name}={value:?}")).collect();
-        let point = |(time, value): (f64, String)| {
-            let value: f64 = value.parse().with_context(|| format!("{value:?} is not a number"))?;
-            anyhow::Ok((Timestamp::from_millisecond((time * 1e3).round() as i64)?, value))
-        };
-        let points = self.values.context("it is from an instant query: use query_range").and_then(|values| {
-            values
-                .into_iter()
-                .map(point)
-                .filter(|point| !point.as_ref().is_ok_and(|(_, value)| !value.is_finite()))
-                .collect()
-        });
-        Column { name: format!("{metric}{{{}}}", labels.join(", ")), points }
+impl From<&Series> for Column {
+    fn from(series: &Series) -> Self {
+        Self { name: series.name(), points: series.points() }
     }
 }
 

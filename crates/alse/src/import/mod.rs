@@ -10,33 +10,41 @@ mod times;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use alse_autoscaler::spec::Url;
+use alse_ops::values::History;
 use anyhow::{Context, bail, ensure};
 use clap::{Args, ValueEnum};
 use jiff::{Timestamp, tz::TimeZone};
+use serde::Deserialize;
 
 pub use self::series::Series;
-use crate::config::values::History;
 
 const MAX_BYTES: u64 = 64 << 20;
+const USUAL_RANGE: Duration = Duration::from_hours(28 * 24);
 const MOST_NAMES_LISTED: usize = 20;
 /// Endings of names that suggest a total for each row.
 const COUNT_WORDS: [&str; 5] = ["count", "minute", "/min", "hour", "rpm"];
 
-#[derive(Args)]
+#[derive(Args, Clone, Deserialize)]
 #[command(next_help_heading = "Input")]
+#[serde(deny_unknown_fields, expecting = "a table such as history.file = \"requests.csv\"")]
 pub struct Source {
     /// A CSV, TSV or JSON export of demand; - is standard input
     file: Option<PathBuf>,
     /// Or query this Prometheus, such as http://127.0.0.1:9090
     #[arg(long, value_name = "URL", requires = "query", conflicts_with = "file")]
-    prometheus: Option<String>,
+    #[serde(skip)]
+    prometheus: Option<Url>,
     /// The PromQL for demand, such as 'sum(rate(http_requests_total[2m]))'
     #[arg(long, value_name = "PROMQL", requires = "prometheus")]
+    #[serde(skip)]
     query: Option<String>,
-    /// How far back to query
-    #[arg(long, value_name = "TIME", default_value = "28d")]
-    range: History,
+    /// How far back to query [default: 28d]
+    #[arg(long, value_name = "TIME")]
+    #[serde(skip)]
+    range: Option<History>,
     /// The column or series that holds demand, by name or number
     #[arg(long, value_name = "NAME")]
     column: Option<String>,
@@ -51,7 +59,8 @@ pub struct Source {
     decimal: Option<Decimal>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
 enum Values {
     /// Per second
     Rate,
@@ -61,14 +70,16 @@ enum Values {
     Counter,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
 enum DateOrder {
     Dmy,
     Mdy,
     Ymd,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
 enum Decimal {
     Point,
     Comma,
@@ -78,6 +89,12 @@ enum Decimal {
 struct Column {
     name: String,
     points: anyhow::Result<Vec<(Timestamp, f64)>>,
+}
+
+impl Column {
+    fn is_empty(&self) -> bool {
+        self.points.as_ref().is_ok_and(Vec::is_empty)
+    }
 }
 
 pub struct Export {
@@ -91,12 +108,17 @@ impl Source {
         self.file.is_some() || self.prometheus.is_some()
     }
 
+    pub fn file(&self) -> Option<&Path> {
+        self.file.as_deref()
+    }
+
     /// Times with no zone are taken to be in `zone`.
     pub fn read(&self, zone: &TimeZone) -> anyhow::Result<Export> {
         let (name, export) = match (&self.file, &self.prometheus, &self.query) {
-            (_, Some(url), Some(query)) => {
-                ("Prometheus".to_owned(), prometheus::query(url, query, self.range.0))
-            }
+            (_, Some(url), Some(query)) => (
+                "Prometheus".to_owned(),
+                prometheus::query(url, query, self.range.as_ref().map_or(USUAL_RANGE, |range| range.0)),
+            ),
             (Some(path), ..) if path == Path::new("-") => {
                 ("standard input".to_owned(), self.parse(io::stdin(), zone))
             }

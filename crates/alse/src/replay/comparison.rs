@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use alse_sim::fleet::{Replay, Score};
+use alse_sim::Autoscaler;
+use alse_sim::fleet::{CloseUp, Outcome, Replay, Score};
+use jiff::tz::TimeZone;
 
 use super::setup::Setup;
 
@@ -63,6 +65,34 @@ impl Comparison {
         }
         notes.extend(setup.assumptions.iter().cloned());
         Self { cells, notes }
+    }
+
+    pub fn close_up(setup: &Setup, close_up: &CloseUp, zone: &TimeZone) -> Self {
+        let row = |outcome: &Outcome| {
+            vec![
+                match outcome.autoscaler {
+                    Autoscaler::Alse => "Gate + ALSE".to_owned(),
+                    Autoscaler::Hpa(cpu) => format!("Gate + HPA at {:.0}% CPU", 100.0 * cpu),
+                },
+                format!("{:.0}%", 100.0 * outcome.p95),
+                format!("{:.0}", outcome.lost),
+                format!("{:.2}%", 100.0 * outcome.critical_served),
+                format!("{:.1}", outcome.replica_hours),
+            ]
+        };
+        let header =
+            ["Both loops", "p95 of target", "Refused", "Critical ok", "Replica-hours"].map(str::to_owned);
+        let start = setup.demand.time(close_up.minutes.start).to_zoned(zone.clone());
+        let notes = vec![
+            format!(
+                "This is the sharpest rise, {:.1}x within the {} minutes from {}, request by request through the real gate.",
+                close_up.rise,
+                close_up.minutes.len(),
+                start.strftime("%b %d %H:%M"),
+            ),
+            "The service is a stand-in with 4 workers a replica, and a tenth of its requests are critical. Refused counts requests that no retry got through.".to_owned(),
+        ];
+        Self { cells: [header.into()].into_iter().chain(close_up.outcomes.iter().map(row)).collect(), notes }
     }
 }
 

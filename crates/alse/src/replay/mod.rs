@@ -6,15 +6,15 @@ mod setup;
 
 use std::path::PathBuf;
 
-use alse_sim::fleet::{Replay, Rule};
+use alse_sim::fleet::{CloseUp, Replay, Rule};
 use anyhow::Context;
 use clap::{Args, ValueEnum};
 
 use self::comparison::Comparison;
 use self::setup::Setup;
-use crate::config::values::{Amount, Span};
 use crate::import::Source;
 use crate::planning::PlannerFlags;
+use alse_ops::values::{Amount, Span};
 
 #[derive(Args)]
 pub struct Flags {
@@ -33,6 +33,12 @@ pub struct Flags {
     /// What one replica costs an hour, in any currency
     #[arg(long, value_name = "MONEY", allow_hyphen_values = true)]
     price: Option<Amount>,
+    /// Put every autoscaler behind ALSE's gate, and also run both loops over the sharpest rise
+    #[arg(long)]
+    gate: bool,
+    /// How often a refused client tries again [default: 0]
+    #[arg(long, value_name = "N", requires = "gate", value_parser = clap::value_parser!(u32).range(..=5))]
+    retries: Option<u32>,
     /// Also write a self-contained page with charts
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
@@ -66,10 +72,17 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
     let setup = Setup::new(flags)?;
     eprintln!("Replaying {} minutes of {:?}…", setup.demand.minutes.len(), setup.name);
     let replay = Replay::of(&setup.fleet, &setup.demand, &Rule::ALL);
-    let comparison = Comparison::new(&setup, &replay, flags.price.as_ref().map(|price| price.0));
-    print!("{comparison}");
+    let zone = flags.planner.calendar.zone();
+    let mut comparisons = vec![Comparison::new(&setup, &replay, flags.price.as_ref().map(|price| price.0))];
+    if flags.gate {
+        match CloseUp::of(&setup.fleet, &setup.demand, replay.first_scored) {
+            Some(close_up) => comparisons.push(Comparison::close_up(&setup, &close_up, &zone)),
+            None => eprintln!("Note: no stretch is long enough, with no gaps, to run both loops over."),
+        }
+    }
+    print!("{}", comparisons.iter().map(Comparison::to_string).collect::<Vec<_>>().join("\n"));
     if let Some(path) = &flags.report {
-        let page = report::page(&setup, &replay, &comparison, &flags.planner.calendar.zone())?;
+        let page = report::page(&setup, &replay, &comparisons, &zone);
         std::fs::write(path, page).with_context(|| format!("cannot write --report {}", path.display()))?;
     }
     Ok(())

@@ -33,8 +33,8 @@ impl Setup {
     pub fn new(flags: &Flags) -> anyhow::Result<Self> {
         ensure!(flags.sample || flags.source.is_given(), "no demand to replay: give a file, or try --sample");
         let (percentile, mut assumptions) = (Percentile::from(flags.percentile), Vec::new());
-        let settings =
-            flags.planner.settings(flags.target_latency.map_or(USUAL_TARGET, |target| target.0))?;
+        let target = flags.target_latency.map_or(USUAL_TARGET, |target| target.0);
+        let settings = flags.planner.settings(target)?;
         let (name, demand, observed) = match flags.sample {
             true => ("generated sample".to_owned(), sample_demand(SAMPLE_DAYS), None),
             false => read(flags, percentile, &mut assumptions)?,
@@ -50,7 +50,7 @@ impl Setup {
                  or add columns for replicas and latency, and it is fitted from them"
             ),
         };
-        let [target, startup] = [settings.target, settings.startup].map(humantime::format_duration);
+        let [target, startup] = [target, settings.startup].map(humantime::format_duration);
         assumptions.push(format!(
             "A replica serves {:.4} requests a second inside a {percentile} of {target} ({}), and starts in {startup}.",
             (replica.capacity * 1e4).round() / 1e4,
@@ -69,7 +69,11 @@ impl Setup {
             assumptions.push(format!("The peak needs {needed:.0} replicas, more than --max allows."));
         }
         let history = observed.map(|observed| real_run(&demand, &observed));
-        Ok(Self { name, demand, fleet: Fleet { replica, settings, sheds: false }, history, assumptions })
+        let retries = flags.gate.then(|| flags.retries.unwrap_or(0));
+        assumptions.extend(retries.map(|retries| format!("Every row is behind a gate that refuses what would miss the target, and a refused client retries {retries} times, unmarked.")));
+        let fleet =
+            Fleet { sheds: flags.gate, retries: retries.unwrap_or(0), ..Fleet::new(replica, settings) };
+        Ok(Self { name, demand, fleet, history, assumptions })
     }
 }
 

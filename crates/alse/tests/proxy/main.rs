@@ -1,6 +1,7 @@
 //! The built binary in front of a real server, over loopback.
 
 mod abuse;
+mod balancing;
 mod failures;
 mod shedding;
 mod transparency;

@@ -28,6 +28,8 @@ pub(crate) fn member(part: Part) -> Option<Box<dyn Member>> {
         Part::Smoothing => Box::new(smoothing::Smoothing::default()),
         Part::Regression => Box::new(Regression::new(Space::Linear)),
         Part::LogRegression => Box::new(Regression::new(Space::Log)),
-        Part::Blend | Part::BurstSwitch | Part::AmplitudeCalibration | Part::LearnedSpread => return None,
+        Part::Refit | Part::Blend | Part::BurstSwitch | Part::AmplitudeCalibration | Part::LearnedSpread => {
+            return None;
+        }
     })
 }

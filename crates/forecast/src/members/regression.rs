@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use super::Member;
+use crate::Part;
 use crate::features::Move;
 use crate::history::History;
 use crate::least_squares::LeastSquares;
@@ -21,6 +22,9 @@ const REWEIGHTINGS: usize = 2;
 const HALF_WEIGHT_AGE: f64 = 200.0;
 /// For rows since the last fit.
 const NEWEST_WEIGHT: f64 = 2.5;
+/// With no rows kept: the steps over which rows, and the usual error, are forgotten.
+const ROW_MEMORY: f64 = 7_000.0;
+const ERROR_MEMORY: f64 = 1_000.0;
 const PRIOR_ROWS: f64 = 30.0;
 const SWEEPS: usize = 40;
 const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
@@ -84,9 +88,16 @@ impl Regression {
         }
     }
 
-    fn learn(&mut self, history: &History, row: &Pending, outcome: f64) {
+    fn learn_once(&mut self, row: &Pending, change: f64) {
+        let model = self.model.get_or_insert_with(|| LeastSquares::new(row.features.len()));
+        let error = (change - model.predict(&row.features)).abs();
+        self.small_error += (SMALL_ERROR * error - self.small_error) / (model.rows() + 1.0).min(ERROR_MEMORY);
+        model.add(&row.features, change, 1.0 / error.max(self.small_error).max(1e-6), 1.0 - 1.0 / ROW_MEMORY);
+        model.improve(1, PRIOR_ROWS, f64::MIN);
+    }
+
+    fn learn_and_keep(&mut self, history: &History, row: &Pending, change: f64) {
         let kept_share = MOST_ROWS as f64 / (DAYS * history.settings.day()) as f64;
-        let change = self.space.distance(row.last, outcome, row.offset);
         if let Some(model) = self.model.as_mut().filter(|_| self.small_error > 0.0) {
             let error = (change - model.predict(&row.features)).abs();
             model.add(
@@ -141,7 +152,12 @@ impl Member for Regression {
         if let Some((row, outcome)) =
             self.pending.pop_front_if(|_| is_due).flatten().zip(history.outcomes.get(history.now))
         {
-            self.learn(history, &row, outcome);
+            let change = self.space.distance(row.last, outcome, row.offset);
+            if history.settings.has(Part::Refit) {
+                self.learn_and_keep(history, &row, change)
+            } else {
+                self.learn_once(&row, change)
+            }
         }
         let Some(last) = history.last() else {
             self.pending.push_back(None);
@@ -152,8 +168,11 @@ impl Member for Regression {
         let distance = |step: &Move| step.map_or(0.0, |(from, to)| self.space.distance(from, to, offset));
         let features: Vec<f64> = moves.iter().map(distance).collect();
         let highest = moves.iter().flatten().fold(last, |highest, &(_, to)| highest.max(to));
-        let forecast =
-            self.model.as_ref().map(|model| self.space.travel(last, model.predict(&features), offset));
+        let forecast = self
+            .model
+            .as_ref()
+            .filter(|model| model.rows() >= LEAST_ROWS as f64)
+            .map(|model| self.space.travel(last, model.predict(&features), offset));
         self.pending.push_back(history.values.get(history.now).map(|_| Pending { features, last, offset }));
         forecast.map(|forecast| forecast.clamp(0.0, MOST_GROWTH * highest))
     }

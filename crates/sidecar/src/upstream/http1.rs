@@ -1,5 +1,6 @@
 //! A pool of HTTP/1.1 connections, each carrying one request at a time.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use parking_lot::Mutex;
 
-use super::{Claim, Dialer, Download, retry, spare_copy};
+use super::{Claim, Download, Miss, dial, retry, spare_copy};
 use crate::failure::Failure;
 use crate::upload::{Upload, UploadWatch};
 
@@ -38,9 +39,9 @@ impl Lease {
 impl Pool {
     pub async fn send(
         self: &Arc<Self>,
-        dialer: &Dialer,
+        address: SocketAddr,
         mut request: Request<Upload>,
-    ) -> Result<Response<Download>, Failure> {
+    ) -> Result<Response<Download>, Miss> {
         let upload = request.body().watch();
         if let Some(mut sender) = self.reuse().await {
             let spare = spare_copy(&request);
@@ -49,7 +50,10 @@ impl Pool {
                 Err(error) => request = retry(error, spare)?,
             }
         }
-        let mut sender = Box::pin(connect(dialer)).await?;
+        let mut sender = match Box::pin(connect(address)).await {
+            Ok(sender) => sender,
+            Err(failure) => return Err(Miss::unsent(failure, request)),
+        };
         Ok(self.lease(sender.send_request(request).await?, sender, upload))
     }
 
@@ -74,12 +78,12 @@ impl Pool {
     ) -> Response<Download> {
         let is_reusable = response.status() != StatusCode::SWITCHING_PROTOCOLS;
         let lease = is_reusable.then(|| Lease { pool: Arc::clone(self), sender, upload });
-        response.map(|body| Download { body, has_ended: false, claim: Claim::Connection(lease) })
+        response.map(|body| Download::new(body, Claim::Connection(lease)))
     }
 }
 
-async fn connect(dialer: &Dialer) -> Result<SendRequest<Upload>, Failure> {
-    let (sender, connection) = handshake(dialer.connect().await?).await?;
+async fn connect(address: SocketAddr) -> Result<SendRequest<Upload>, Failure> {
+    let (sender, connection) = handshake(dial(address).await?).await?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender)
 }

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
 use super::dial::CONNECT_TIMEOUT;
-use super::{Claim, Dialer, Download, retry, spare_copy};
+use super::{Claim, Download, Miss, dial, retry, spare_copy};
 use crate::failure::Failure;
 use crate::upload::Upload;
 
@@ -34,29 +35,37 @@ struct Connection {
 impl Pool {
     pub async fn send(
         &self,
-        dialer: &Dialer,
+        address: SocketAddr,
         request: Request<Upload>,
-    ) -> Result<Response<Download>, Failure> {
-        let (mut connection, spare) = (self.with_room(dialer).await?, spare_copy(&request));
+    ) -> Result<Response<Download>, Miss> {
+        let spare = spare_copy(&request);
+        let (mut connection, request) = self.for_request(address, request).await?;
         let response = match connection.sender.clone().try_send_request(request).await {
             Ok(response) => response,
             Err(error) => {
                 if is_going_away(error.error()) {
                     self.0.lock().await.retain(|other| !Arc::ptr_eq(other, &connection));
                 }
-                let request = retry(error, spare)?;
-                connection = self.with_room(dialer).await?;
+                let (fresh, request) = self.for_request(address, retry(error, spare)?).await?;
+                connection = fresh;
                 connection.sender.clone().send_request(request).await?
             }
         };
-        Ok(response.map(|body| Download {
-            body,
-            has_ended: false,
-            claim: Claim::Stream { _counted: connection },
-        }))
+        Ok(response.map(|body| Download::new(body, Claim::Stream { _counted: connection })))
     }
 
-    async fn with_room(&self, dialer: &Dialer) -> Result<Arc<Connection>, Failure> {
+    async fn for_request(
+        &self,
+        address: SocketAddr,
+        request: Request<Upload>,
+    ) -> Result<(Arc<Connection>, Request<Upload>), Miss> {
+        match self.with_room(address).await {
+            Ok(connection) => Ok((connection, request)),
+            Err(failure) => Err(Miss::unsent(failure, request)),
+        }
+    }
+
+    async fn with_room(&self, address: SocketAddr) -> Result<Arc<Connection>, Failure> {
         let mut connections = timeout(CONNECT_TIMEOUT, self.0.lock()).await.map_err(io::Error::from)?;
         connections.retain(|connection| !connection.sender.is_closed());
         let has_room = |connection: &&Arc<Connection>| {
@@ -65,7 +74,7 @@ impl Pool {
         if let Some(connection) = connections.iter().find(has_room) {
             return Ok(Arc::clone(connection));
         }
-        let connection = Arc::new(connect(dialer).await?);
+        let connection = Arc::new(connect(address).await?);
         connections.push(Arc::clone(&connection));
         Ok(connection)
     }
@@ -77,12 +86,12 @@ fn is_going_away(error: &hyper::Error) -> bool {
         .is_some_and(h2::Error::is_go_away)
 }
 
-async fn connect(dialer: &Dialer) -> Result<Connection, Failure> {
+async fn connect(address: SocketAddr) -> Result<Connection, Failure> {
     let (sender, mut connection) = Builder::new(TokioExecutor::new())
         .initial_max_send_streams(0)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .handshake(dialer.connect().await?)
+        .handshake(dial(address).await?)
         .await?;
     let (publish, mut max_streams) = watch::channel(0);
     tokio::spawn(async move {
@@ -102,6 +111,6 @@ async fn connect(dialer: &Dialer) -> Result<Connection, Failure> {
         .map(|settings| settings.is_ok())
     {
         Ok(true) => Ok(Connection { sender, max_streams }),
-        _ => Err(io::Error::other("it does not speak HTTP/2 without TLS").into()),
+        _ => Err(Failure::NotHttp2),
     }
 }

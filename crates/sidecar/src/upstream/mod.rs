@@ -1,4 +1,4 @@
-//! Connections to the service.
+//! Connections to one replica.
 //!
 //! The pools are ALSE's own because hyper-util's waits unseen at the HTTP/2 stream limit, which the gate
 //! would read as latency, and keeps idle connections long after most backends have closed them.
@@ -8,59 +8,58 @@ mod http1;
 mod http2;
 
 use std::any::Any;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use alse_layer::grpc;
 use bytes::Bytes;
-use http::{Request, Response, request::Parts};
+use http::{Request, Response, Version};
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use hyper::client::conn::TrySendError;
 
-pub(crate) use self::dial::Dialer;
+pub(crate) use self::dial::dial;
+use crate::balancer::InFlight;
 use crate::failure::Failure;
 use crate::upload::Upload;
-use crate::{Settings, UpstreamProtocol, headers};
 
 pub(crate) struct Upstream {
-    pub dialer: Dialer,
-    protocol: UpstreamProtocol,
+    pub address: SocketAddr,
     http1: Arc<http1::Pool>,
     http2: http2::Pool,
 }
 
+pub(crate) struct Miss {
+    pub failure: Failure,
+    /// Given back if no connection could be made, so that another replica can have it.
+    pub unsent: Option<Box<Request<Upload>>>,
+}
+
+impl Miss {
+    fn unsent(failure: Failure, request: Request<Upload>) -> Self {
+        Self { unsent: matches!(failure, Failure::Unreachable(_)).then(|| Box::new(request)), failure }
+    }
+}
+
+impl From<hyper::Error> for Miss {
+    fn from(error: hyper::Error) -> Self {
+        Self { failure: error.into(), unsent: None }
+    }
+}
+
 impl Upstream {
-    pub fn new(settings: &Settings, dialer: Dialer) -> Self {
-        Self {
-            dialer,
-            protocol: settings.upstream_protocol,
-            http1: Arc::default(),
-            http2: http2::Pool::default(),
-        }
+    pub fn new(address: SocketAddr) -> Self {
+        Self { address, http1: Arc::default(), http2: http2::Pool::default() }
     }
 
-    pub async fn send(
-        &self,
-        mut head: Parts,
-        body: Upload,
-        upgrades: bool,
-    ) -> Result<Response<Download>, Failure> {
-        let uses_http2 = match self.protocol {
-            UpstreamProtocol::Auto => grpc::is_call(&head.headers),
-            UpstreamProtocol::Http1 => false,
-            UpstreamProtocol::Http2 => !upgrades,
-        };
-        let response = if uses_http2 {
-            headers::address_as_http2(&mut head, &self.dialer.authority);
-            Box::pin(self.http2.send(&self.dialer, Request::from_parts(head, body))).await?
+    /// In the request's own version of HTTP.
+    pub async fn send(&self, request: Request<Upload>) -> Result<Response<Download>, Miss> {
+        if request.version() == Version::HTTP_2 {
+            Box::pin(self.http2.send(self.address, request)).await
         } else {
-            headers::address_as_http1(&mut head, &self.dialer.authority, !body.is_end_stream());
-            self.http1.send(&self.dialer, Request::from_parts(head, body)).await?
-        };
-        self.dialer.note_reached();
-        Ok(response)
+            self.http1.send(self.address, request).await
+        }
     }
 
     pub fn close_idle(&self) {
@@ -82,9 +81,9 @@ fn spare_copy(request: &Request<Upload>) -> Option<Request<Upload>> {
 fn retry(
     mut error: TrySendError<Request<Upload>>,
     spare: Option<Request<Upload>>,
-) -> Result<Request<Upload>, Failure> {
+) -> hyper::Result<Request<Upload>> {
     let spare = spare.filter(|_| !error.error().is_parse());
-    error.take_message().or(spare).ok_or_else(|| error.into_error().into())
+    error.take_message().or(spare).ok_or_else(|| error.into_error())
 }
 
 /// A response body, with its claim on the connection that carries it.
@@ -92,6 +91,13 @@ pub(crate) struct Download {
     body: Incoming,
     has_ended: bool,
     claim: Claim,
+    pub in_flight: Option<InFlight>,
+}
+
+impl Download {
+    fn new(body: Incoming, claim: Claim) -> Self {
+        Self { body, has_ended: false, claim, in_flight: None }
+    }
 }
 
 enum Claim {

@@ -1,5 +1,6 @@
 //! A modelled fleet under any autoscaler, a minute at a time.
 
+mod close_up;
 mod model;
 mod replay;
 mod rules;
@@ -12,8 +13,10 @@ use jiff::{SignedDuration, Timestamp};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use rand_distr::StandardNormal;
 
+pub use self::close_up::{CloseUp, Outcome};
 pub use self::model::Replica;
 pub use self::replay::{Replay, Row};
+pub(crate) use self::rules::Stabiliser;
 pub use self::rules::{Rule, hpa_proposal};
 pub use self::sample::sample_demand;
 
@@ -37,6 +40,8 @@ pub struct Fleet {
     pub settings: Settings,
     /// A shedder refuses whatever would miss the target.
     pub sheds: bool,
+    /// How often a refused client tries again, unmarked.
+    pub retries: u32,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -70,6 +75,11 @@ impl Run {
 }
 
 impl Fleet {
+    /// With no shedder.
+    pub fn new(replica: Replica, settings: Settings) -> Self {
+        Self { replica, settings, sheds: false, retries: 0 }
+    }
+
     pub fn run_alse(&self, demand: &Demand) -> Run {
         let mut planner = Planner::new(self.settings.clone());
         self.run(demand, |_, sample| planner.decide(sample).replicas)
@@ -77,7 +87,7 @@ impl Fleet {
 
     /// `decide` gets each minute's number and sample, and may alter the fleet's size from the next minute.
     pub fn run(&self, demand: &Demand, mut decide: impl FnMut(usize, &Sample) -> u32) -> Run {
-        let Settings { min, max, target, startup, .. } = self.settings;
+        let Settings { min, max, startup, .. } = self.settings;
         let mut rng = SmallRng::seed_from_u64(0);
         let mut noise = |size: f64| (1.0 + size * rng.sample::<f64, _>(StandardNormal)).max(0.5);
         let first = demand.minutes.iter().flatten().next().unwrap_or(&0.0);
@@ -97,14 +107,19 @@ impl Fleet {
             run.met.push(latency.map(|latency| latency <= 1.0 && shed == Some(0.0)));
             run.paid.push(ready + starting.len() as u32);
 
+            let retried =
+                offered.zip(shed).map_or(0.0, |(offered, shed)| retried(offered, shed, self.retries));
             let sample = Sample {
                 time: demand.time(minute + 1),
                 ready: Some(ready),
                 starting: Some(starting.len() as u32),
-                offered,
-                shed,
-                latency: latency.map(|latency| latency * target.as_secs_f64()),
+                offered: offered.map(|offered| offered + retried),
+                shed: shed.map(|shed| shed + retried),
+                latency: latency
+                    .zip(self.settings.objective.latency())
+                    .map(|(latency, target)| latency * target.as_secs_f64()),
                 cpu: load.map(|load| self.replica.utilisation(load).min(1.0)),
+                ..Sample::default()
             };
             let wanted = decide(minute, &sample).clamp(min, max);
             ready = ready.min(wanted);
@@ -112,4 +127,10 @@ impl Fleet {
         }
         run
     }
+}
+
+/// The retries a second, when `shed` of `offered` requests fail their first attempt and all `retries` after it.
+fn retried(offered: f64, shed: f64, retries: u32) -> f64 {
+    let refused = (shed / offered.max(f64::MIN_POSITIVE)).powf(1.0 / f64::from(retries + 1));
+    (1..=retries).map(|attempt| offered * refused.powf(attempt.into())).sum()
 }

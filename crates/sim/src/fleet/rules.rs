@@ -18,11 +18,15 @@ pub enum Rule {
 }
 
 /// The highest of the last so many proposals.
-struct Stabiliser(VecDeque<u32>, usize);
+pub(crate) struct Stabiliser(VecDeque<u32>, usize);
 
 impl Stabiliser {
+    pub fn over(proposals: usize) -> Self {
+        Self(VecDeque::new(), proposals)
+    }
+
     /// Grows to `proposal` at once, and shrinks only to the highest proposal in the window.
-    fn next(&mut self, current: u32, proposal: u32) -> u32 {
+    pub fn next(&mut self, current: u32, proposal: u32) -> u32 {
         self.0.truncate(self.1 - 1);
         self.0.push_front(proposal);
         proposal.max(current.min(self.0.iter().copied().fold(0, u32::max)))
@@ -63,7 +67,7 @@ impl Rule {
         let full_rate = 1.0 / fleet.replica.utilisation(1.0);
         let at_target = |rate: f64| (rate / full_rate / knob).ceil() as u32;
         let fixed = at_target(demand.minutes.iter().flatten().fold(0.0, |peak, &rate| rate.max(peak)) / 4.0);
-        let mut stabiliser = Stabiliser(VecDeque::new(), if self == Self::TargetTracking { 15 } else { 5 });
+        let mut stabiliser = Stabiliser::over(if self == Self::TargetTracking { 15 } else { 5 });
         let (mut quiet_until, mut most_work) = (0, Vec::new());
         fleet.run(demand, |minute, sample| {
             let (ready, starting) = (sample.ready.unwrap_or(0), sample.starting.unwrap_or(0));

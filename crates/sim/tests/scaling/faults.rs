@@ -1,59 +1,13 @@
 //! Faults that users of other autoscalers report. Each test is one that ALSE must not have.
 
-use std::f64::consts::TAU;
-use std::ops::Range;
 use std::time::Duration;
 
 use alse_forecast::Calendar;
-use alse_scale::{Decision, Planner, Reason, Sample, Settings};
-use alse_sim::fleet::{Demand, Fleet, Replica, Run};
+use alse_scale::{Decision, Planner, Reason, Sample};
+use alse_sim::fleet::{Fleet, Run};
 use jiff::{civil::date, tz::TimeZone};
-use rand::{Rng, SeedableRng, rngs::SmallRng};
-use rand_distr::StandardNormal;
 
-const HOUR: usize = 60;
-const DAY: usize = 24 * HOUR;
-
-fn fleet() -> Fleet {
-    let settings = Settings::new(Duration::from_millis(200), Duration::from_mins(5), Calendar::utc());
-    Fleet { replica: Replica::assumed(50.0, 0.95), settings, sheds: false }
-}
-
-/// From Monday 17 March 2025, at midnight UTC.
-fn demand(minutes: usize, noise: f64, shape: impl Fn(usize) -> f64) -> Demand {
-    let mut rng = SmallRng::seed_from_u64(2);
-    let value = |minute| Some(shape(minute) * (1.0 + noise * rng.sample::<f64, _>(StandardNormal)));
-    Demand { start: "2025-03-17T00:00Z".parse().unwrap(), minutes: (0..minutes).map(value).collect() }
-}
-
-/// Lowest at midnight and highest at noon.
-fn wave(minute: usize) -> f64 {
-    1_000.0 - 700.0 * (TAU * minute as f64 / DAY as f64).cos()
-}
-
-/// Runs a planner whose samples pass through `alter`.
-fn run(fleet: &Fleet, demand: &Demand, mut alter: impl FnMut(usize, &mut Sample)) -> (Run, Vec<Decision>) {
-    let (mut planner, mut decisions) = (Planner::new(fleet.settings.clone()), Vec::new());
-    let run = fleet.run(demand, |minute, &sample| {
-        let mut sample = sample;
-        alter(minute, &mut sample);
-        decisions.push(planner.decide(&sample));
-        decisions[minute].replicas
-    });
-    (run, decisions)
-}
-
-fn sizes(decisions: &[Decision], minutes: Range<usize>) -> Vec<u32> {
-    decisions[minutes].iter().map(|decision| decision.replicas).collect()
-}
-
-fn misses(run: &Run, minutes: Range<usize>) -> usize {
-    run.met[minutes].iter().filter(|&&met| met == Some(false)).count()
-}
-
-fn most(run: &Run, minutes: Range<usize>) -> f64 {
-    run.paid[minutes].iter().copied().max().unwrap().into()
-}
+use crate::{DAY, HOUR, demand, fleet, misses, most, run, sizes, wave};
 
 #[test]
 fn missing_metrics_never_shrink_the_fleet_and_teach_it_nothing() {
@@ -299,4 +253,18 @@ fn overload_on_top_of_a_slow_dependency_still_grows_the_fleet() {
     let (run, _) =
         run(&fleet(), &demand, |_, sample| sample.latency = sample.latency.map(|latency| latency + 0.3));
     assert!((80.0..250.0).contains(&most(&run, 4 * HOUR..5 * HOUR)), "{}", most(&run, 4 * HOUR..5 * HOUR));
+}
+
+#[test]
+fn a_marked_period_is_served_and_not_learned_from() {
+    let is_load_test = |minute: usize| minute < 5 * DAY && (2 * HOUR..3 * HOUR).contains(&(minute % DAY));
+    let demand = demand(6 * DAY, 0.02, |minute| if is_load_test(minute) { 3_000.0 } else { wave(minute) });
+    let nights = (0..5).map(|day| demand.time(day * DAY + 2 * HOUR)..demand.time(day * DAY + 3 * HOUR + 1));
+    let mut marked = fleet();
+    marked.settings.calendar = Calendar::utc().ignoring(nights.collect());
+    let (marked, unmarked) = (marked.run_alse(&demand), fleet().run_alse(&demand));
+
+    assert!(misses(&marked, 4 * DAY + 2 * HOUR + 15..4 * DAY + 3 * HOUR) < 5);
+    let next_night = 5 * DAY + HOUR..5 * DAY + 3 * HOUR;
+    assert!(2.0 * most(&marked, next_night.clone()) < most(&unmarked, next_night));
 }

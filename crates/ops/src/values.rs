@@ -1,22 +1,22 @@
 //! The kinds of value that a setting can have. Each says what it allows; clap and toml add the name and the value.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::str::FromStr;
+
 use std::time::Duration;
 
-use alse_sidecar::UpstreamProtocol;
-use http::uri::Authority;
+use http::uri::{Authority, PathAndQuery};
 use http::{HeaderName, Uri};
 use jiff::{civil::Date, tz::TimeZone};
-use serde::de::{Deserialize, Deserializer, Error};
+use serde::de::{Deserialize, Deserializer};
 
 /// Declares a value that is parsed from text the same way as a flag and as a config key.
+#[macro_export]
 macro_rules! value {
     ($name:ident($inner:ty), $allowed:literal, $parse:expr) => {
         #[derive(Clone)]
         pub struct $name(pub $inner);
 
-        impl FromStr for $name {
+        impl std::str::FromStr for $name {
             type Err = &'static str;
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -25,17 +25,25 @@ macro_rules! value {
             }
         }
 
-        impl<'de> Deserialize<'de> for $name {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                match toml::Value::deserialize(deserializer)? {
-                    toml::Value::String(text) => text.parse(),
-                    toml::Value::Integer(number) => number.to_string().parse(),
-                    _ => Err(concat!("expected ", $allowed)),
-                }
-                .map_err(D::Error::custom)
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let text = $crate::values::as_text(deserializer)?;
+                let value = text.and_then(|text| text.parse().ok());
+                value.ok_or_else(|| serde::de::Error::custom(concat!("expected ", $allowed)))
             }
         }
     };
+}
+
+/// A string, number or date as it would be written in a flag.
+pub fn as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    Ok(match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => Some(text),
+        toml::Value::Integer(number) => Some(number.to_string()),
+        toml::Value::Float(number) => Some(number.to_string()),
+        toml::Value::Datetime(time) => Some(time.to_string()),
+        _ => None,
+    })
 }
 
 value!(
@@ -72,11 +80,8 @@ value!(Count(u32), "a whole number from 1 to 1000000", |text| {
     text.parse().ok().filter(|count| (1..=1_000_000).contains(count))
 });
 
-value!(Protocol(UpstreamProtocol), "auto, http1 or http2", |text| match text {
-    "auto" => Some(UpstreamProtocol::Auto),
-    "http1" => Some(UpstreamProtocol::Http1),
-    "http2" => Some(UpstreamProtocol::Http2),
-    _ => None,
+value!(RequestPath(PathAndQuery), "a path that starts with /, such as /healthz", |text| {
+    text.parse().ok().filter(|_| text.starts_with('/'))
 });
 
 value!(Header(HeaderName), "a header name, such as x-priority", |text| text.parse().ok());
@@ -104,6 +109,10 @@ value!(Amount(f64), "a number over 0, such as 120 or 0.05", |text| {
 
 value!(Replicas(u32), "a whole number from 1 to 100000", |text| {
     text.parse().ok().filter(|count| (1..=100_000).contains(count))
+});
+
+value!(Fewest(u32), "a whole number from 0 to 100000", |text| {
+    text.parse().ok().filter(|&count| count <= 100_000)
 });
 
 value!(Zone(TimeZone), "an IANA time zone, such as Europe/Berlin or UTC", |text| TimeZone::get(text).ok());

@@ -2,33 +2,16 @@
 
 use std::io::{self, BufRead, Read, Write};
 
-use alse_scale::{Planner, Sample};
+use alse_scale::{Planner, Sample, Settings};
 use anyhow::{Context, bail, ensure};
-use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value, json};
-
-use crate::config::values::Span;
-use crate::planning::PlannerFlags;
 
 const MAX_LINE_BYTES: u64 = 64 << 10;
 /// A longer jump is believed only once the next line bears it out, or one wrong date would end all planning.
 const LONGEST_JUMP: SignedDuration = SignedDuration::from_hours(24);
 
-#[derive(Args)]
-pub struct Flags {
-    /// Read one JSON line of measurements a minute, and answer each with a line
-    #[arg(long, required = true)]
-    stdio: bool,
-    /// The ceiling on `latency_ms`, such as 200ms
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
-    target_latency: Span,
-    #[command(flatten)]
-    planner: PlannerFlags,
-}
-
-pub fn run(flags: &Flags) -> anyhow::Result<()> {
-    let settings = flags.planner.settings(flags.target_latency.0)?;
+pub fn run(settings: &Settings) -> anyhow::Result<()> {
     let (mut planner, mut clock) = (Planner::new(settings.clone()), Clock::default());
     // Until the fleet's size is known, any number could be an order to shrink it.
     let mut replicas: Option<u32> = None;
@@ -87,6 +70,7 @@ fn parse(line: &[u8]) -> anyhow::Result<Sample> {
         shed: number("shed_rps", 1e15)?,
         latency: number("latency_ms", 1e15)?.map(|ms| ms / 1e3),
         cpu: number("cpu", 1e3)?,
+        ..Sample::default()
     })
 }
 

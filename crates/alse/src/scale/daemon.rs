@@ -1,0 +1,148 @@
+//! Runs every service of a config, with the listeners that they share.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use alse_autoscaler::kubernetes::Cluster;
+use alse_autoscaler::store::Folder;
+use alse_autoscaler::{Context, Service, keda};
+use alse_ops::admin::{Admin, Role};
+use alse_ops::board::Board;
+use alse_ops::process;
+use alse_sidecar::Proxy;
+use anyhow::Context as _;
+use prometheus::Registry;
+use serde_json::{Map, json};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use super::{history, local};
+use crate::config::{Actuator, ScaleConfig, ServiceConfig};
+use crate::proxy::{self, bind, logged};
+
+pub struct Daemon {
+    pub board: Board,
+    pub admin: Option<SocketAddr>,
+    /// Of the proxies in front of local processes.
+    pub listens: Vec<SocketAddr>,
+    draining: CancellationToken,
+    stop: CancellationToken,
+    proxies: JoinSet<()>,
+    services: JoinSet<()>,
+}
+
+/// The proxy in front of a service's local processes.
+struct Front {
+    name: String,
+    proxy: Arc<Proxy>,
+    registry: Registry,
+    listener: TcpListener,
+}
+
+impl Daemon {
+    /// Nothing is started unless everything can be.
+    pub async fn start(config: ScaleConfig, draining: CancellationToken) -> anyhow::Result<Self> {
+        process::raise_file_limit()?;
+        let (context, registry, summary) =
+            (Context::new(config.observe)?, Registry::new(), config.to_string());
+        let admin = config.admin.map(|address| bind("--admin", address)).transpose()?;
+        let keda = config.keda.map(|address| bind("--keda", address)).transpose()?;
+        let open = |path| {
+            Folder::open(path).with_context(|| format!("cannot keep state in {} (--state)", path.display()))
+        };
+        let folder = config.state.as_deref().map(open).transpose()?;
+        let cluster = if config.kubernetes { Some(Cluster::connect(&registry).await?) } else { None };
+        let prepared = config.services.into_iter().map(|service| prepare(service, &context, folder.as_ref()));
+        let (services, fronts): (Vec<_>, Vec<_>) = prepared.collect::<anyhow::Result<_>>()?;
+        info!(
+            admin = admin.as_ref().and_then(logged),
+            keda = keda.as_ref().and_then(logged),
+            "started: {summary}"
+        );
+
+        let (listens, stop, proxies, tasks) = Default::default();
+        let (board, address) =
+            (context.board.clone(), admin.as_ref().map(TcpListener::local_addr).transpose()?);
+        let mut daemon = Self { board, admin: address, listens, draining, stop, proxies, services: tasks };
+        let fronts: Vec<Front> = fronts.into_iter().flatten().collect();
+        if let Some(listener) = admin {
+            tokio::spawn(daemon.admin_of(registry, &fronts).serve(listener));
+        }
+        if let Some(listener) = keda {
+            tokio::spawn(keda::serve(daemon.board.clone(), listener));
+        }
+        for Front { name, proxy, listener, .. } in fronts {
+            info!(service = name, listen = logged(&listener), "listening");
+            daemon.listens.push(listener.local_addr()?);
+            daemon.proxies.spawn(proxy.serve(listener, daemon.draining.clone()));
+        }
+        for service in services {
+            daemon.services.spawn(service.run(context.clone(), daemon.stop.clone()));
+        }
+        if let Some(cluster) = cluster {
+            daemon.services.spawn(cluster.run(context, daemon.stop.clone()));
+        }
+        Ok(daemon)
+    }
+
+    /// Returns once it has been told to drain and has stopped. Processes outlive the requests that they serve.
+    pub async fn finish(mut self) -> anyhow::Result<()> {
+        // A service ends only by a panic, and a restart is better than a fleet that nobody looks after.
+        let failure = self.draining.run_until_cancelled(self.services.join_next()).await.flatten();
+        self.draining.cancel();
+        self.proxies.join_all().await;
+        self.stop.cancel();
+        self.services.join_all().await;
+        Ok(failure.unwrap_or(Ok(()))?)
+    }
+
+    fn admin_of(&self, registry: Registry, fronts: &[Front]) -> Admin {
+        let proxies: Vec<_> =
+            fronts.iter().map(|front| (front.name.clone(), Arc::clone(&front.proxy))).collect();
+        Admin {
+            registries: fronts.iter().map(|front| front.registry.clone()).chain([registry]).collect(),
+            status: Box::new(move || {
+                let statuses = proxies.iter().map(|(name, proxy)| (name.clone(), proxy::status(proxy)));
+                json!({ "proxies": statuses.collect::<Map<_, _>>() })
+            }),
+            board: self.board.clone(),
+            role: Role::Scaler,
+            draining: self.draining.clone(),
+        }
+    }
+}
+
+fn prepare(
+    config: ServiceConfig,
+    context: &Context,
+    folder: Option<&Arc<Folder>>,
+) -> anyhow::Result<(Service, Option<Front>)> {
+    let ServiceConfig { name, spec, actuator, history } = config;
+    let history = history.map(|source| {
+        let (name, settings) = (name.clone(), spec.settings.clone());
+        let read = move || {
+            history::read(&source, &settings)
+                .inspect_err(|error| warn!(service = name, "{error:#}"))
+                .unwrap_or_default()
+        };
+        Box::new(read) as _
+    });
+    let store = folder.map(|folder| folder.file(&name));
+    let mut service = Service { name: name.clone(), spec, fleet: None, local_gate: None, store, history };
+    let Some(actuator) = actuator else { return Ok((service, None)) };
+    match actuator {
+        Actuator::Hook(hook) => Ok((Service { fleet: Some(context.hook(hook, &name)), ..service }, None)),
+        Actuator::Processes { command, guard } => {
+            let listener = bind(&format!("the service {name}"), guard.listen)?;
+            let registry = Registry::new_custom(None, Some([("service".to_owned(), name.clone())].into()))?;
+            let proxy = proxy::start(*guard, &registry)?;
+            let measured = Arc::clone(&proxy);
+            service.fleet =
+                Some(Box::new(local::processes(command, service.spec.settings.min, &proxy.balancer)?));
+            service.local_gate = Some(Arc::new(move || measured.demand()));
+            Ok((service, Some(Front { name, proxy, registry, listener })))
+        }
+    }
+}

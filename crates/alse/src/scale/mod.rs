@@ -1,0 +1,93 @@
+//! `alse scale`: its flags, and which of its forms they ask for.
+
+pub mod daemon;
+pub mod history;
+pub mod local;
+mod stdio;
+
+use std::path::PathBuf;
+
+use alse_autoscaler::spec::Spec;
+use alse_ops::process;
+use alse_ops::values::{Address, RequestPath, Span};
+use anyhow::Context;
+use clap::{ArgGroup, Args};
+
+use self::daemon::Daemon;
+use crate::config::{self, FleetOptions, ProxyOptions, ScaleConfig, ScaleFile, ScaleOptions};
+use crate::planning::PlannerFlags;
+
+/// The name of the service that flags describe.
+const UNNAMED: &str = "default";
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("one").args(["stdio", "command"]).requires("target_latency"))]
+#[command(group = ArgGroup::new("of_one").args(["target_latency", "qos", "startup", "min", "max", "timezone", "holidays"]).multiple(true).requires("one"))]
+pub struct Flags {
+    /// A TOML file of services, and of settings that flags override
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["one", "of_one"])]
+    config: Option<PathBuf>,
+    /// Serve the dashboard, health, status and metrics here; a bare port is loopback [default: off]
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<Address>,
+    #[command(flatten)]
+    options: ScaleOptions,
+    /// Read one JSON line of measurements a minute, answer each with a line, and do nothing else
+    #[arg(long, conflicts_with_all = ["admin", "ScaleOptions"])]
+    stdio: bool,
+    /// The ceiling on latency, such as 200ms: at p95 for a command, and on `latency_ms` for --stdio
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, help_heading = "One service")]
+    target_latency: Option<Span>,
+    #[command(flatten, next_help_heading = "One service")]
+    planner: PlannerFlags,
+    /// Where clients connect, such as 0.0.0.0:8080; a bare port is loopback
+    #[arg(long, value_name = "ADDR", requires = "command", help_heading = "Local processes")]
+    listen: Option<Address>,
+    /// Send requests only to copies that answer this path, such as /healthz
+    #[arg(long, value_name = "PATH", requires = "command", help_heading = "Local processes")]
+    health_check: Option<RequestPath>,
+    /// Send a new copy requests for this path before it gets real ones
+    #[arg(long, value_name = "PATH", requires = "command", help_heading = "Local processes")]
+    warm_up: Option<RequestPath>,
+    /// What to run copies of. Each must listen on 127.0.0.1, at {port} in its arguments or at $PORT
+    #[arg(last = true, requires = "listen", help_heading = "Local processes")]
+    command: Vec<String>,
+}
+
+pub fn run(flags: Flags) -> anyhow::Result<()> {
+    if flags.stdio {
+        let target = flags.target_latency.context("--stdio needs --target-latency")?;
+        return stdio::run(&flags.planner.settings(target.0)?);
+    }
+    let config = flags.config()?;
+    process::start_logging();
+    process::runtime()?.block_on(async {
+        let draining = process::shutdown_signal()?;
+        Daemon::start(config, draining).await?.finish().await
+    })
+}
+
+impl Flags {
+    fn config(self) -> anyhow::Result<ScaleConfig> {
+        let Self {
+            config,
+            admin,
+            options,
+            target_latency,
+            planner,
+            listen,
+            health_check,
+            warm_up,
+            command,
+            ..
+        } = self;
+        let mut file: ScaleFile = config.as_deref().map(config::read).transpose()?.unwrap_or_default();
+        if let Some(target) = target_latency {
+            let proxy = ProxyOptions { listen, health_check, warm_up, ..ProxyOptions::default() };
+            let spec =
+                Spec { fleet: Some(FleetOptions::processes(command, proxy)), ..Spec::with_latency(target) };
+            file.service.insert(UNNAMED.to_owned(), planner.over(spec));
+        }
+        ScaleFile { admin: admin.or(file.admin), scale: options.over(file.scale), ..file }.try_into()
+    }
+}

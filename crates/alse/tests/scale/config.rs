@@ -1,0 +1,73 @@
+//! Settings that are wrong, and the examples in the docs.
+
+use std::process::Output;
+
+use alse_testkit::assert_fails_naming;
+
+use crate::site;
+
+const GATES: &str = "gates = { count = 'gates', urls = ['http://127.0.0.1:9901'] }";
+
+fn check(config: &str) -> Output {
+    let site = site();
+    site.write("scale.toml", config);
+    site.write("two.csv", "time,a,b\n2026-01-05T09:00Z,1,2\n2026-01-05T09:01Z,1,2\n");
+    site.alse().args(["check", "scale.toml"]).output().unwrap()
+}
+
+#[test]
+fn a_wrong_key_is_named_with_what_is_allowed() {
+    for (keys, said) in [
+        ("maximum = 3", &["maximum", "`max`"][..]),
+        ("step = '7s'", &["7s", "divide a minute"]),
+        ("min = 9\nmax = 3", &["[service.web]", "min 9 is over max 3"]),
+        ("target.cpu = 0.6", &["[service.web]", "prometheus.cpu"]),
+        (
+            "schedules = [{ from = '08:00', to = '2026-01-01', min = 3 }]",
+            &["schedules[0]", "two times of day"],
+        ),
+        ("ignore = [{ from = 2026-01-01T08:00:00Z, to = 2026-01-02 }]", &["no offset"]),
+        ("fleet.run = ['./server --port 1']\nfleet.proxy.listen = 0", &["no program", "No shell"]),
+        ("fleet.command = ['true']", &["{replicas}"]),
+        ("fleet = { command = ['true'], webhook = 'http://127.0.0.1:1' }", &["exactly one of"]),
+        ("history.file = 'absent.csv'", &["absent.csv", "not a file"]),
+        ("history.file = 'two.csv'", &["[service.web]", "column", "\"b\""]),
+    ] {
+        assert_fails_naming(&check(&format!("[service.web]\ntarget.latency = '1s'\n{GATES}\n{keys}")), said);
+    }
+}
+
+#[test]
+fn a_service_must_have_a_plain_name_and_a_way_to_be_measured() {
+    assert_fails_naming(
+        &check(&format!("[service.'../web']\ntarget.demand = 1\n{GATES}")),
+        &["../web", "letters"],
+    );
+    assert_fails_naming(&check("[service.web]\ntarget.demand = 1"), &["gates.urls or prometheus.demand"]);
+    assert_fails_naming(&check("[scale]"), &["nothing to scale"]);
+}
+
+#[test]
+fn flags_for_one_form_are_refused_in_another() {
+    for (flags, said) in [
+        ("", "nothing to scale"),
+        ("--stdio", "--target-latency"),
+        ("--stdio --target-latency 1s --observe", "--stdio"),
+        ("--stdio --target-latency 1s --min 0", "--min 0"),
+        ("--kubernetes --max 3", "--stdio|COMMAND"),
+        ("--config scale.toml --max 3", "--config"),
+        ("--target-latency 1s -- true", "--listen"),
+    ] {
+        assert_fails_naming(
+            &site().alse().arg("scale").args(flags.split_whitespace()).output().unwrap(),
+            &[said],
+        );
+    }
+}
+
+#[test]
+fn the_examples_in_the_manual_are_valid() {
+    let examples = include_str!("../../../../docs/scale.md").split("```toml").skip(1);
+    let verdicts: Vec<Output> = examples.map(|rest| check(rest.split("```").next().unwrap())).collect();
+    assert!(verdicts.len() >= 2 && verdicts.iter().all(|verdict| verdict.status.success()), "{verdicts:?}");
+}

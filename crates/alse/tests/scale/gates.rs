@@ -1,0 +1,112 @@
+//! Demand from a gate in another process, and fleets behind a command or a webhook.
+
+use alse_testkit::{Backend, Client, Daemon, Stub, body, eventually, free_port};
+use serde_json::Value;
+use tokio::task::JoinSet;
+
+use crate::{ALSE, site};
+
+/// The start of a service that `gate` measures.
+fn measured_by(gate: &Daemon) -> String {
+    format!(
+        "step = '1s'\nstartup = '0s'\ngates.count = 'gates'\ngates.urls = ['http://{}']\n",
+        gate.admin.address
+    )
+}
+
+/// One that refuses nothing.
+async fn gate() -> (Daemon, String) {
+    let gate = Daemon::start(ALSE, Backend::start().await.address, "[gate]\ntarget_p95 = '10min'").await;
+    let keys = measured_by(&gate);
+    (gate, keys)
+}
+
+/// Ends when dropped.
+fn traffic(client: &Client, headers: &'static [(&str, &str)]) -> JoinSet<()> {
+    let (client, mut task) = (client.clone(), JoinSet::new());
+    task.spawn(async move {
+        loop {
+            client.get_with("/", headers).await;
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    });
+    task
+}
+
+fn offered(view: &Value) -> Option<f64> {
+    view["latest"]["offered"].as_f64()
+}
+
+#[tokio::test]
+async fn retries_and_what_is_not_worth_scaling_for_are_no_demand() {
+    let ((gate, keys), site) = (gate().await, site());
+    let _traffic = [
+        traffic(&gate.client, &[("x-envoy-attempt-count", "2"), ("x-token-budget", "9")]),
+        traffic(&gate.client, &[("x-priority", "low"), ("x-token-budget", "1000")]),
+        traffic(&gate.client, &[("x-tenant-id", "bot")]),
+    ];
+    let service = |name, rest| format!("[service.{name}]\n{keys}target.demand = 1e6\n{rest}\n");
+    let choosy = service("choosy", "gates.priorities = ['critical', 'normal']\ngates.exclude = ['bot']");
+    let alse =
+        site.scale(&[choosy, service("all", ""), service("tokens", "gates.unit = 'tokens'")].concat()).await;
+
+    alse.until("all", "requests count", |view| offered(view) > Some(0.0)).await;
+    alse.until("tokens", "tokens count", |view| offered(view) > Some(900.0)).await;
+    let choosy = alse.until("choosy", "it measures", |view| offered(view).is_some()).await;
+    assert_eq!(offered(&choosy), Some(0.0));
+}
+
+#[tokio::test]
+async fn a_webhook_and_a_command_are_told_the_size_unless_the_service_is_only_observed() {
+    let ((gate, keys), site, platform) = (gate().await, site(), Stub::start(500, "no nodes").await);
+    let _traffic = traffic(&gate.client, &[]);
+    let service =
+        |name, rest: &str| format!("[service.{name}]\n{keys}target.demand = 0.01\nmax = 7\n{rest}\n");
+    let services = [
+        service("hooked", &format!("fleet.webhook = '{}/scale'", platform.url())),
+        service("watched", &format!("observe = true\nfleet.webhook = '{}/never'", platform.url())),
+        service("commanded", "fleet.command = ['touch', '{service} to {replicas}; $(touch shell)']"),
+    ];
+    let alse = site.scale(&services.concat()).await;
+
+    assert!(alse.problem("hooked", "ResizeFailed").await.contains("500 Internal Server Error: no nodes"));
+    platform.answer(204, "");
+    alse.until("hooked", "it tries again", |view| view["decisions"][0]["to"] == 7).await;
+    let order: Value = serde_json::from_str(platform.asked("/scale").last().unwrap()).unwrap();
+    assert!(order["service"] == "hooked" && order["replicas"] == 7 && order["reason"].is_string(), "{order}");
+
+    eventually("the command runs", async || site.path("commanded to 7; $(touch shell)").exists()).await;
+    assert!(!site.path("shell").exists());
+    assert_eq!(alse.metric(r#"alse_scaler_wanted_replicas{service="watched"}"#).await, 7.0);
+    assert!(platform.asked("/never").is_empty());
+}
+
+#[tokio::test]
+async fn a_gate_that_is_gone_is_named_and_no_size_is_made_up() {
+    let (site, address) = (site(), format!("127.0.0.1:{}", free_port()));
+    let alse = site
+        .scale(&format!(
+            "[service.web]\ntarget.latency = '1s'\ngates = {{ count = 'gates', urls = ['http://{address}'] }}"
+        ))
+        .await;
+    assert!(alse.problem("web", "SourceFailed").await.contains(&address));
+    assert!(!alse.admin.get("/metrics").await.text().contains("alse_scaler_wanted_replicas"));
+    assert_eq!(alse.metric(r#"alse_scaler_condition{condition="Measuring",service="web"}"#).await, 0.0);
+}
+
+#[tokio::test]
+async fn refusals_by_a_quota_are_no_demand() {
+    let config = "[gate]\ntarget_p95 = '10min'\nmax_streams = 1";
+    let (backend, site) = (Backend::start().await, site());
+    let gate = Daemon::start(ALSE, backend.address, config).await;
+    let stream = http::Request::get("/events").header("accept", "text/event-stream");
+    let _open = gate.client.open(stream.body(body("")).unwrap()).await;
+    gate.until_gate_holds(0, 1).await;
+    let _traffic = traffic(&gate.client, &[("accept", "text/event-stream")]);
+    let refused = async || gate.metric(r#"alse_requests_shedded_total{reject_reason="stream_budget"}"#).await;
+    eventually("streams are refused", async || refused().await > 0.0).await;
+
+    let alse = site.scale(&format!("[service.web]\n{}target.demand = 1", measured_by(&gate))).await;
+    let view = alse.until("web", "it measures", |view| offered(view).is_some()).await;
+    assert_eq!((offered(&view), &view["wanted"]), (Some(0.0), &1.into()));
+}

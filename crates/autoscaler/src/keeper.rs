@@ -1,0 +1,171 @@
+//! Keeps what a service has learned: loads it, saves it, and fills its gaps from Prometheus.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use alse_ops::board::{Condition, Problem};
+use alse_scale::{Memory, Objective, Planner};
+use anyhow::Context;
+use jiff::Timestamp;
+use tracing::{info, warn};
+
+use crate::source::Sources;
+use crate::spec::Checked;
+use crate::store::{State, Store};
+
+const SAVE_EVERY_STEPS: u32 = 10;
+const BACKFILL_STEPS: u32 = 28 * 24 * 60;
+
+pub(crate) type Points = Vec<(Timestamp, f64)>;
+
+pub(crate) struct Keeper {
+    store: Option<Box<dyn Store>>,
+    demand: String,
+    target: String,
+    step: Duration,
+    /// Nothing is written over what has not been read and understood.
+    has_read: bool,
+    next_save: Timestamp,
+    /// The start of a stretch that Prometheus may know of and the planner does not, and when to ask.
+    missing_since: Option<Timestamp>,
+    next_backfill: Timestamp,
+    last_demand: Timestamp,
+    pub problem: Option<Problem>,
+}
+
+/// What was learned before, ready for a planner.
+#[derive(Default)]
+pub(crate) struct Learned {
+    demand: Points,
+    capacity: Option<Memory>,
+}
+
+impl Learned {
+    pub fn teach(&self, planner: &mut Planner) {
+        planner.recall(&self.demand);
+        self.capacity.iter().for_each(|memory| planner.restore_capacity(memory));
+    }
+}
+
+impl Keeper {
+    pub fn new(spec: &Checked, store: Option<Box<dyn Store>>, now: Timestamp) -> Self {
+        let demand = match (&spec.gates, spec.queries.as_ref().and_then(|queries| queries.demand.as_ref())) {
+            (Some(gates), _) => gates.unit.name().to_owned(),
+            (None, Some(query)) => query.split_whitespace().collect(),
+            (None, None) => "cpu".to_owned(),
+        };
+        let target = match spec.settings.objective {
+            Objective::Latency(latency) => format!("{} s", latency.as_secs_f64()),
+            Objective::Load(load) => load.to_string(),
+        };
+        let step = spec.settings.step;
+        Self {
+            store,
+            demand,
+            target,
+            step,
+            has_read: false,
+            // At random, so that services do not all save at once.
+            next_save: now + step * fastrand::u32(1..=SAVE_EVERY_STEPS),
+            missing_since: Some(now - step * BACKFILL_STEPS),
+            next_backfill: now,
+            // What is gathered at the start ends before the step that is under way.
+            last_demand: now - 2 * step,
+            problem: None,
+        }
+    }
+
+    /// What is stored, with `given` history and any from `sources` wherever that is silent.
+    pub async fn gather(&mut self, given: Points, sources: Option<&Sources>, now: Timestamp) -> Learned {
+        let mut learned = self.load(now).await;
+        if let Some(&(last, _)) = learned.demand.last() {
+            self.missing_since = self.missing_since.max(Some(last));
+        }
+        let fetched = match sources {
+            Some(sources) => self.fetch(sources, now).await,
+            None => Vec::new(),
+        };
+        let step = self.step.as_secs() as i64;
+        let all = given
+            .into_iter()
+            .chain(fetched)
+            .chain(learned.demand)
+            .filter(|&(time, _)| time < now - self.step);
+        let by_step: BTreeMap<i64, _> =
+            all.map(|point| (point.0.as_second().div_euclid(step), point)).collect();
+        learned.demand = by_step.into_values().collect();
+        learned
+    }
+
+    /// Call it after each poll, saying whether that found the demand.
+    pub async fn tend(&mut self, planner: &mut Planner, sources: &Sources, now: Timestamp, has_demand: bool) {
+        if has_demand {
+            let last = std::mem::replace(&mut self.last_demand, now);
+            if now > last + self.step {
+                self.missing_since.get_or_insert(last);
+                self.next_backfill = now + 2 * self.step;
+            } else if now >= self.next_backfill {
+                planner.recall(&self.fetch(sources, now).await);
+            }
+        }
+        if now >= self.next_save {
+            self.next_save = now + self.step * SAVE_EVERY_STEPS;
+            self.save(planner, now).await;
+        }
+    }
+
+    pub async fn save(&mut self, planner: &mut Planner, now: Timestamp) {
+        if !self.store.as_ref().is_some_and(|store| store.may_write()) {
+            // Whoever writes meanwhile may be a newer version.
+            self.has_read = false;
+            return;
+        }
+        if !self.has_read {
+            self.load(now).await.teach(planner);
+        }
+        let Some(store) = self.store.as_ref().filter(|_| self.has_read) else { return };
+        let state = State::new(self.demand.clone(), self.target.clone(), planner.memory());
+        let written = async { store.write(state.encode()?).await }.await;
+        let failure = written.with_context(|| format!("cannot write {}", store.place())).err();
+        self.problem = failure.map(|error| Condition::Saving.fails("WriteFailed", error));
+    }
+
+    async fn load(&mut self, now: Timestamp) -> Learned {
+        let Some(store) = &self.store else { return Learned::default() };
+        let state = store.read().await.and_then(|bytes| bytes.as_deref().map(State::decode).transpose());
+        self.has_read = state.is_ok();
+        self.problem = state.as_ref().err().map(|error| {
+            let message = format!("cannot read {}: {error:#}. It is kept, and nothing is saved until it is readable or moved away", store.place());
+            Condition::Saving.fails("StateUnreadable", message)
+        });
+        match state {
+            Ok(Some(state)) if state.demand == self.demand => Learned {
+                demand: state.memory.demand().filter(|&(time, _)| time <= now).collect(),
+                capacity: (state.target == self.target).then_some(state.memory),
+            },
+            Ok(Some(state)) => {
+                info!(
+                    was = state.demand,
+                    "demand is measured another way, so what was learned no longer holds"
+                );
+                Learned::default()
+            }
+            _ => Learned::default(),
+        }
+    }
+
+    async fn fetch(&mut self, sources: &Sources, now: Timestamp) -> Points {
+        let Some(since) = self.missing_since else { return Vec::new() };
+        match sources.history(since..=now - self.step).await {
+            Ok(points) => {
+                self.missing_since = None;
+                points
+            }
+            Err(error) => {
+                warn!("cannot backfill history: {error:#}");
+                self.next_backfill = now + self.step * SAVE_EVERY_STEPS;
+                Vec::new()
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! What a gate tells a scaler: running totals, served at `/demand`. Gates and scalers are upgraded apart, so
+//! fields may be added but never changed.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use alse_control::Histogram;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Demand {
+    /// Totals can be compared only within one run of a gate.
+    pub run: u32,
+    pub seconds: f64,
+    pub quantile: f64,
+    pub target_seconds: f64,
+    pub classes: Vec<Class>,
+    /// Latencies in seconds, queueing included, and how many requests took about each.
+    pub latencies: Vec<(f64, u64)>,
+    /// The time that the service has spent on requests.
+    pub busy_seconds: f64,
+    /// These three are as of now: long streams, replicas in service, and requests held until there is one.
+    pub streams: u32,
+    pub replicas: u32,
+    pub held: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Class {
+    pub tenant: String,
+    pub priority: String,
+    pub is_retry: bool,
+    pub served: Amount,
+    /// For overload. Refusals by a quota are not demand.
+    pub refused: Amount,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Amount {
+    pub requests: u64,
+    pub tokens: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Total {
+    requests: AtomicU64,
+    tokens: AtomicU64,
+}
+
+impl Total {
+    pub fn add(&self, tokens: u32) {
+        self.requests.fetch_add(1, Relaxed);
+        if tokens > 0 {
+            self.tokens.fetch_add(tokens.into(), Relaxed);
+        }
+    }
+
+    pub fn read(&self) -> Amount {
+        Amount { requests: self.requests.load(Relaxed), tokens: self.tokens.load(Relaxed) }
+    }
+}
+
+pub(crate) struct Latencies {
+    target: Duration,
+    counts: [AtomicU64; Histogram::BUCKETS],
+}
+
+impl Latencies {
+    pub fn new(target: Duration) -> Self {
+        Self { target, counts: std::array::from_fn(|_| AtomicU64::new(0)) }
+    }
+
+    pub fn add(&self, latency: Duration) {
+        self.counts[Histogram::bucket_of(latency.div_duration_f64(self.target))].fetch_add(1, Relaxed);
+    }
+
+    pub fn read(&self) -> Vec<(f64, u64)> {
+        let middle = |bucket| f64::midpoint(Histogram::lower_edge(bucket), Histogram::lower_edge(bucket + 1));
+        let counts =
+            self.counts.iter().map(|count| count.load(Relaxed)).enumerate().filter(|&(_, count)| count > 0);
+        counts.map(|(bucket, count)| (middle(bucket) * self.target.as_secs_f64(), count)).collect()
+    }
+}

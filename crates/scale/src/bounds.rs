@@ -1,0 +1,97 @@
+//! What holds the fleet up or down whatever demand says: its limits, schedules and a quota.
+
+use jiff::Timestamp;
+use jiff::civil::{DateTime, Time, Weekday};
+
+use crate::{Decision, Reason, Settings};
+
+/// A quota is running short once the coming need is over this share of it.
+const RUNNING_SHORT: f64 = 0.8;
+
+/// At least `min` replicas are ready throughout, on the wall clock.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Schedule {
+    pub when: When,
+    pub min: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum When {
+    Once {
+        from: DateTime,
+        to: DateTime,
+    },
+    /// It starts on each of `days`, and runs past midnight if `to` is not after `from`.
+    Weekly {
+        days: Vec<Weekday>,
+        from: Time,
+        to: Time,
+    },
+}
+
+impl When {
+    fn overlaps(&self, first: DateTime, last: DateTime) -> bool {
+        match self {
+            Self::Once { from, to } => *from <= last && first < *to,
+            Self::Weekly { days, from, to } => {
+                let dates = [first.date().yesterday().ok(), Some(first.date()), Some(last.date())];
+                dates.into_iter().flatten().filter(|date| days.contains(&date.weekday())).any(|date| {
+                    let end = if to > from { date } else { date.tomorrow().unwrap_or(date) };
+                    date.to_datetime(*from) <= last && first < end.to_datetime(*to)
+                })
+            }
+        }
+    }
+}
+
+/// The highest schedule that is on now, or will be by when a replica ordered at the next step would serve.
+pub(crate) fn scheduled(settings: &Settings, now: Timestamp) -> Option<u32> {
+    let local = |time| settings.calendar.zone().to_datetime(time);
+    let soon = now.checked_add(settings.startup + settings.step).unwrap_or(now);
+    let on = settings.schedules.iter().filter(|schedule| schedule.when.overlaps(local(now), local(soon)));
+    on.map(|schedule| schedule.min).max()
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bounds {
+    pub floor: u32,
+    floor_reason: Reason,
+    pub ceiling: u32,
+    is_quota: bool,
+}
+
+impl Bounds {
+    /// A quota stops growth, and takes nothing away from the `current` size.
+    pub fn new(
+        settings: &Settings,
+        now: Timestamp,
+        current: u32,
+        quota: Option<u32>,
+        need_ahead: Option<u32>,
+    ) -> Self {
+        let claim =
+            need_ahead.zip(quota).filter(|&(need, quota)| f64::from(need) > RUNNING_SHORT * f64::from(quota));
+        let floors = [
+            claim.map(|(need, quota)| (need.min(quota), Reason::Claimed { need })),
+            scheduled(settings, now).map(|min| (min, Reason::Scheduled)),
+        ];
+        let (floor, floor_reason) =
+            floors.into_iter().flatten().fold((settings.min, Reason::AtMinimum), |highest, next| {
+                if next.0 > highest.0 { next } else { highest }
+            });
+        let ceiling = quota.map_or(u32::MAX, |quota| quota.max(current).max(1)).min(settings.max);
+        Self { floor, floor_reason, ceiling, is_quota: ceiling < settings.max }
+    }
+
+    pub fn apply(&self, replicas: u32, reason: Reason) -> Decision {
+        match replicas.max(self.floor) {
+            wanted if wanted > self.ceiling => {
+                let reason =
+                    if self.is_quota { Reason::AtQuota { wanted } } else { Reason::AtMaximum { wanted } };
+                Decision { replicas: self.ceiling, reason }
+            }
+            floor if floor > replicas => Decision { replicas: floor, reason: self.floor_reason },
+            _ => Decision { replicas, reason },
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! What the planner is told at each step.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::Objective;
+
+/// Refusals up to this share of demand are chance bursts, which replicas do not cure.
+const STRAY_SHEDDING: f64 = 0.0002;
+
+/// A gate that refuses this share of what reaches it is saturated.
+const SATURATED: f64 = 0.1;
+
+/// The interval that ends at `time`. A measurement that is missing, negative or NaN is unknown.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sample {
+    pub time: Timestamp,
+    pub ready: Option<u32>,
+    pub starting: Option<u32>,
+    /// The most replicas that a quota has room for.
+    pub quota: Option<u32>,
+    /// Replicas that count as starting are already serving, so nothing can be learned of capacity.
+    pub is_warming: bool,
+    /// Part of the demand is an estimate, so nothing is learned of capacity and nothing shrinks.
+    pub is_partial: bool,
+    /// Served and shed together, in any unit of demand.
+    pub offered: Option<f64>,
+    pub shed: Option<f64>,
+    /// What a gate got through the fleet while it was saturated.
+    pub capacity: Option<f64>,
+    /// In seconds.
+    pub latency: Option<f64>,
+    /// From 0 to 1.
+    pub cpu: Option<f64>,
+}
+
+/// What gates saw over an interval, in any unit of demand.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    served: f64,
+    refused: f64,
+    /// The same, of what is worth scaling for.
+    wanted_served: f64,
+    wanted_refused: f64,
+}
+
+impl Traffic {
+    /// `refused` is for overload only. What is not `wanted`, such as a retry, still shows what the fleet can do.
+    pub fn add(&mut self, served: f64, refused: f64, is_wanted: bool) {
+        (self.served, self.refused) = (self.served + served, self.refused + refused);
+        if is_wanted {
+            (self.wanted_served, self.wanted_refused) =
+                (self.wanted_served + served, self.wanted_refused + refused);
+        }
+    }
+
+    pub fn sample(&self, time: Timestamp, latency: Option<f64>) -> Sample {
+        let is_saturated = self.served > 0.0 && self.refused > SATURATED * (self.served + self.refused);
+        Sample {
+            time,
+            offered: Some(self.wanted_served + self.wanted_refused),
+            shed: Some(self.wanted_refused),
+            capacity: is_saturated.then_some(self.served),
+            latency,
+            ..Sample::default()
+        }
+    }
+}
+
+/// A sample with everything that is needed to learn from it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reading {
+    pub ready: u32,
+    pub offered: f64,
+    pub shed: f64,
+    pub capacity: Option<f64>,
+    /// Over the target. With a ceiling on load, the load over that.
+    pub latency: f64,
+    pub cpu: Option<f64>,
+}
+
+pub(crate) fn known(measurement: Option<f64>) -> Option<f64> {
+    measurement.filter(|value| (0.0..f64::INFINITY).contains(value))
+}
+
+pub(crate) fn since(now: Timestamp, then: Timestamp) -> Duration {
+    now.duration_since(then).try_into().unwrap_or_default()
+}
+
+impl Sample {
+    /// Ready and starting together.
+    pub fn size(&self) -> Option<u32> {
+        self.ready.map(|ready| ready.saturating_add(self.starting.unwrap_or(0)))
+    }
+
+    pub(crate) fn reading(&self, objective: Objective) -> Option<Reading> {
+        let (offered, ready) = (known(self.offered)?, self.ready.filter(|&ready| ready > 0)?);
+        let shed = known(self.shed).filter(|&shed| shed > STRAY_SHEDDING * offered).unwrap_or(0.0);
+        let latency = match objective {
+            // With no requests served there is no latency to report.
+            Objective::Latency(target) => {
+                known(self.latency).or((offered <= shed).then_some(0.0))? / target.as_secs_f64()
+            }
+            Objective::Load(most) => offered / f64::from(ready) / most,
+        };
+        let (capacity, cpu) = (known(self.capacity), known(self.cpu));
+        Some(Reading { ready, offered, shed: shed.min(offered), capacity, latency, cpu })
+    }
+}
+
+impl Reading {
+    pub fn met_qos(&self) -> bool {
+        self.latency <= 1.0 && self.shed == 0.0
+    }
+
+    pub fn load(&self) -> f64 {
+        self.offered / f64::from(self.ready)
+    }
+}
