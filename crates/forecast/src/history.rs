@@ -120,8 +120,11 @@ impl History {
         self.settings.calendar.wall_clock(step * seconds).div_euclid(seconds)
     }
 
+    /// Whether the outcome at `step` draws on a period that is not to be learned from.
     fn is_ignored(&self, step: i64) -> bool {
-        self.settings.calendar.is_ignored(step * self.settings.seconds())
+        let reach = if self.settings.goal == Goal::Peak { self.horizon() } else { 1 };
+        (step + 1 - reach..=step)
+            .any(|step| self.settings.calendar.is_ignored(step * self.settings.seconds()))
     }
 
     /// Daily, for work that is too costly for every step.

@@ -11,7 +11,11 @@ use tokio_util::sync::CancellationToken;
 pub fn start_logging() {
     let logs =
         tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false);
-    if io::stderr().is_terminal() { logs.init() } else { logs.json().flatten_event(true).init() }
+    if io::stderr().is_terminal() {
+        logs.init()
+    } else {
+        logs.json().flatten_event(true).with_span_list(false).init()
+    }
 }
 
 /// On one core there is nobody to steal work, so the simpler scheduler does the same for less.

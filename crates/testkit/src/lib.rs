@@ -1,4 +1,4 @@
-//! What ALSE's end-to-end tests share. Everything listens on loopback, on ports that the system picks.
+//! What ALSE's end-to-end tests share. Everything listens on loopback.
 
 mod backend;
 mod client;
@@ -6,6 +6,7 @@ mod daemon;
 mod process;
 mod programs;
 mod scaler;
+mod servers;
 mod stub;
 
 use std::process::Output;
@@ -17,6 +18,7 @@ pub use daemon::Daemon;
 pub use process::{Process, signal};
 pub use programs::{Running, free_port, trial_with};
 pub use scaler::{Site, decode_state};
+pub use servers::Server;
 pub use stub::Stub;
 
 /// Long enough that only a hang reaches it, however busy the machine.

@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 use std::process::Child;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use libtest_mimic::{Completion, Trial};
 
@@ -15,9 +16,12 @@ impl Drop for Running {
     }
 }
 
-/// For a program that cannot be told to pick a port itself.
+/// For a program that cannot pick a port itself. It is below those that the system hands out, so that
+/// nothing takes it while the program starts or restarts.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let next = || 12_000 + (std::process::id() % 100 * 200 + TAKEN.fetch_add(1, Ordering::Relaxed)) as u16;
+    std::iter::repeat_with(next).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
 }
 
 /// A test that is skipped, with the reason, if one of `programs` is missing. Under CI it fails instead.

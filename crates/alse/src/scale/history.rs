@@ -13,12 +13,14 @@ const STEPS: u32 = 29 * 24 * 60;
 pub fn read(source: &Source, settings: &Settings) -> anyhow::Result<Vec<(Timestamp, f64)>> {
     let series = source.read(settings.calendar.zone()).and_then(|mut export| source.demand(&mut export));
     let series = series.context("history (each flag named here is a key of `history`)")?;
-    let (now, end) = (Timestamp::now(), series.time(series.values.len() - 1));
+    let step = settings.step.as_secs() as i64;
+    let now = Timestamp::from_second(Timestamp::now().as_second() / step * step)?;
+    let end = series.time(series.values.len() - 1);
     let times = (1..=STEPS).rev().map(|ago| now - ago * settings.step);
     let points: Vec<_> = times.filter_map(|time| Some((time, series.in_minute(time)?))).collect();
     ensure!(
         !points.is_empty(),
-        "history runs from {} to {end}, and only what is after {:.0} is used",
+        "history runs from {} to {end}, and only what is after {} is used",
         series.start,
         now - STEPS * settings.step
     );

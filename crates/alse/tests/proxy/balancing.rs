@@ -30,7 +30,8 @@ async fn a_replica_that_is_stuck_on_a_request_gets_no_more_while_another_is_free
     let mut calls = JoinSet::new();
     eventually("one is stuck", async || {
         let client = alse.client.clone();
-        calls.spawn(async move { client.get("/hold").await });
+        let call = calls.spawn(async move { client.get("/hold").await });
+        eventually("it is answered or held", async || call.is_finished() || stuck.held() > 0).await;
         stuck.held() > 0
     })
     .await;

@@ -1,15 +1,12 @@
 //! Demand history from a real Prometheus, and from exports as their owners saved them.
 
-use std::fs;
-use std::path::Path;
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Output};
 
-use alse_testkit::{Running, assert_fails_naming, eventually, free_port};
+use alse_testkit::{Server, assert_fails_naming};
 use jiff::Timestamp;
 use libtest_mimic::{Completion, Failed};
-use tempfile::tempdir;
 
-use crate::{ALSE, stdout_of};
+use crate::{ALSE, in_repository, stdout_of};
 
 fn forecast(arguments: &[&str]) -> Output {
     Command::new(ALSE).args(["forecast", "--format", "json"]).args(arguments).output().unwrap()
@@ -20,31 +17,23 @@ fn notes(output: &Output) -> String {
 }
 
 pub async fn range_query() {
-    let (folder, address) = (tempdir().unwrap(), format!("127.0.0.1:{}", free_port()));
+    let mut server = Server::prometheus(&[]);
     let end = Timestamp::now().as_second() / 60 * 60 - 4 * 3_600;
     let point = |pod, minute: i64| {
         format!("demand{{pod=\"{pod}\"}} {} {}\n", 20 + minute % 2, end - 60 * (12_000 - minute))
     };
     let points: String =
         ["a", "b"].into_iter().flat_map(|pod| (0..12_000).map(move |minute| point(pod, minute))).collect();
-    fs::write(folder.path().join("points"), points + "# EOF\n").unwrap();
-    fs::write(folder.path().join("prometheus.yml"), "").unwrap();
+    server.write("points", &(points + "# EOF\n"));
     let backfill =
         ["tsdb", "create-blocks-from", "openmetrics", "--max-block-duration=480h", "points", "data"];
-    stdout_of(Command::new("promtool").args(backfill).current_dir(&folder));
-    let mut server = Command::new("prometheus");
-    server.args([
-        "--config.file=prometheus.yml",
-        "--storage.tsdb.path=data",
-        "--web.listen-address",
-        &address,
-    ]);
-    let _server = Running(server.current_dir(&folder).stderr(Stdio::null()).spawn().unwrap());
+    stdout_of(Command::new("promtool").args(backfill).current_dir(server.folder()));
+    server.start().await;
+    server.until_it_knows("vector(1)").await;
 
-    let url = format!("http://{address}");
+    let url = server.url();
     let query =
         |promql| forecast(&["--prometheus", &url, "--query", promql, "--range", "10d", "--horizon", "1m"]);
-    eventually("Prometheus answers", async || query("vector(1)").status.success()).await;
     // Prometheus repeats the last point for five minutes.
     let whole = notes(&query("sum(demand)"));
     assert!(whole.contains("1200") && whole.contains("points 1m apart, 0 missing"), "{whole}");
@@ -54,7 +43,7 @@ pub async fn range_query() {
 }
 
 pub fn real_exports() -> Result<Completion, Failed> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/exports");
+    let folder = in_repository("../shared/exports");
     if !folder.is_dir() {
         return Ok(Completion::ignored_with("other people's exports are not beside the project"));
     }

@@ -65,16 +65,13 @@ async fn format_1_opens_whole() {
 #[tokio::test]
 async fn history_from_a_file_is_kept_once_the_file_is_gone() {
     let site = site();
-    let rows: String =
-        (0..500).map(|row| format!("{},{},0\n", minutes_ago(600 - row), 100 + row % 7)).collect();
+    let times = minutes_ago(600).series(jiff::Span::new().minutes(1));
+    let rows: String = times.zip(0..500).map(|(time, row)| format!("{time},{},0\n", 100 + row % 7)).collect();
     site.write("past.csv", format!("time,requests,errors\n{rows}"));
     let first =
         run_once(&site, &format!("{}history = {{ file = 'past.csv', column = 'requests' }}", service()))
             .await;
-    assert!(
-        known_demand(&first).len() == 500
-            && known_demand(&first).iter().all(|demand| (100.0..=106.0).contains(demand))
-    );
+    assert!(known_demand(&first).into_iter().eq((0..500).map(|row| f64::from(100 + row % 7))));
     assert_eq!(known_demand(&run_once(&site, &service()).await), known_demand(&first));
 }
 

@@ -265,6 +265,6 @@ fn a_marked_period_is_served_and_not_learned_from() {
     let (marked, unmarked) = (marked.run_alse(&demand), fleet().run_alse(&demand));
 
     assert!(misses(&marked, 4 * DAY + 2 * HOUR + 15..4 * DAY + 3 * HOUR) < 5);
-    let next_night = 5 * DAY + HOUR..5 * DAY + 3 * HOUR;
+    let next_night = 5 * DAY + HOUR..5 * DAY + 4 * HOUR;
     assert!(2.0 * most(&marked, next_night.clone()) < most(&unmarked, next_night));
 }

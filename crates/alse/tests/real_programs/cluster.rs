@@ -1,0 +1,141 @@
+//! A Kubernetes control plane with RBAC on, ALSE's shipped manifests, and a stand-in for the kubelet.
+
+use std::process::{Command, Output};
+use std::time::Duration;
+
+use alse_testkit::{Process, Server, Site, eventually};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Api, Patch};
+use kube::config::Kubeconfig;
+use kube::{Client, ResourceExt};
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+
+use crate::{ALSE, in_repository, stdout_of};
+
+const ADMIN_TOKEN: &str = "admin-token";
+
+pub struct Cluster {
+    pub api_server: Server,
+    pub client: Client,
+    site: Site,
+    _others: (Server, Server, JoinSet<()>),
+}
+
+fn kubeconfig(api_server: &Server, token: &str, namespace: &str) -> Value {
+    let authority = api_server.folder().join("apiserver.crt");
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "test",
+        "clusters": [{ "name": "test", "cluster": { "server": format!("https://{}", api_server.address), "certificate-authority": authority } }],
+        "users": [{ "name": "test", "user": { "token": token } }],
+        "contexts": [{ "name": "test", "context": { "cluster": "test", "user": "test", "namespace": namespace } }],
+    })
+}
+
+impl Cluster {
+    pub async fn start() -> Self {
+        let (etcd, site) = (Server::etcd().await, Site::new(ALSE));
+        let mut api_server = Server::new(&format!(
+            "kube-apiserver --etcd-servers={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1
+             --secure-port={{port}} --endpoint-reconciler-type=none --cert-dir=. --token-auth-file=tokens
+             --authorization-mode=RBAC --service-cluster-ip-range=10.0.0.0/24 --service-account-issuer=https://127.0.0.1
+             --service-account-key-file=apiserver.key --service-account-signing-key-file=apiserver.key",
+            etcd.url()
+        ));
+        api_server.write("tokens", &format!("{ADMIN_TOKEN},admin,1,system:masters\n"));
+        api_server.start().await;
+        let admin = kubeconfig(&api_server, ADMIN_TOKEN, "default");
+        site.write("admin.json", admin.to_string());
+        let mut manager = Server::new(
+            "kube-controller-manager --kubeconfig=admin.json --secure-port=0 --leader-elect=false
+             --controllers=deployment,replicaset,resourcequota,serviceaccount",
+        );
+        manager.write("admin.json", &admin.to_string());
+        let is_ready = async || kubectl(&site, "get --raw /readyz").output().unwrap().status.success();
+        eventually("the API server is ready", is_ready).await;
+        manager.spawn();
+
+        let client = Client::try_from(serde_json::from_value::<Kubeconfig>(admin).unwrap()).unwrap();
+        let mut kubelet = JoinSet::new();
+        kubelet.spawn(make_pods_ready(Api::default_namespaced(client.clone())));
+        let cluster = Self { api_server, client, site, _others: (etcd, manager, kubelet) };
+        for file in ["crd", "rbac"] {
+            stdout_of(
+                cluster.command("apply -f").arg(in_repository(&format!("deploy/kubernetes/{file}.yaml"))),
+            );
+        }
+        let is_served = async || cluster.command("get adaptivescalers").output().unwrap().status.success();
+        eventually("the resource is served", is_served).await;
+        let token = cluster.kubectl("create token alse --namespace alse");
+        cluster.site.write("alse.json", kubeconfig(&cluster.api_server, token.trim(), "alse").to_string());
+        cluster
+    }
+
+    /// It runs as its own service account.
+    pub async fn alse(&self) -> Process {
+        let mut command = self.site.alse();
+        Process::start(command.env("KUBECONFIG", "alse.json").args(["scale", "--kubernetes", "--admin", "0"]))
+            .await
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        kubectl(&self.site, line)
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, line: &str) -> String {
+        String::from_utf8(stdout_of(&mut self.command(line))).unwrap()
+    }
+
+    pub fn apply(&self, object: &Value) -> Output {
+        self.site.write("object.json", object.to_string());
+        self.command("apply -f object.json").output().unwrap()
+    }
+
+    /// How many replicas a Deployment is set to, and how many times that has been changed.
+    pub async fn deployment(&self, name: &str) -> (i32, i64) {
+        let deployment = Api::<Deployment>::default_namespaced(self.client.clone()).get(name).await.unwrap();
+        (deployment.spec.unwrap().replicas.unwrap(), deployment.metadata.generation.unwrap() - 1)
+    }
+
+    /// The planner may add a spare replica.
+    pub async fn until_replicas(&self, name: &str, replicas: i32) {
+        let what = format!("{name} is set to {replicas} or more");
+        eventually(&what, async || self.deployment(name).await.0 >= replicas).await;
+    }
+
+    /// Waits until `kubectl describe` has each of `words`.
+    pub async fn until_described(&self, name: &str, words: &[&str]) {
+        eventually(&format!("{name} is described with {words:?}"), async || {
+            let description = self.kubectl(&format!("describe adaptivescaler {name}"));
+            let description = description.split_whitespace().collect::<Vec<_>>().join(" ");
+            words.iter().all(|word| description.contains(word))
+        })
+        .await;
+    }
+}
+
+fn kubectl(site: &Site, line: &str) -> Command {
+    let mut command = Command::new("kubectl");
+    command
+        .current_dir(site.path(""))
+        .args(["--kubeconfig=admin.json", "--cache-dir=cache"])
+        .args(line.split(' '));
+    command
+}
+
+async fn make_pods_ready(pods: Api<Pod>) {
+    let ready =
+        json!({ "status": { "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] } });
+    let pending = kube::api::ListParams::default().fields("status.phase=Pending");
+    loop {
+        // Errors are expected: a test may have killed the API server.
+        for pod in pods.list(&pending).await.into_iter().flatten() {
+            let _ = pods.patch_status(&pod.name_any(), &Default::default(), &Patch::Merge(&ready)).await;
+        }
+        tokio::time::sleep(Duration::from_millis(300)).await;
+    }
+}
