@@ -93,7 +93,7 @@ impl fmt::Display for Reason {
                 f.write_str("Refused demand may include retries, so the fleet grows at most 4x at a time.")
             }
             Self::NotWorthChanging { wanted } => {
-                write!(f, "{wanted} would do, but a change is not yet worth making.")
+                write!(f, "{wanted} would be a little better, but a change is not yet worth making.")
             }
             Self::Gap => f.write_str("Demand, latency or the ready count is missing, so nothing shrinks."),
             Self::JustStarted => f.write_str("Too little has been seen yet to shrink the fleet."),
