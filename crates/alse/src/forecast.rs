@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use alse_forecast::{Forecaster, Goal, Part, Periodicity, Settings};
 use anyhow::ensure;
-use clap::{Args, ValueEnum};
+use clap::Args;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
 use crate::import::{Series, Source};
+use crate::output::Format;
 use crate::planning::CalendarFlags;
 use alse_ops::values::{History, Share};
 
@@ -36,13 +37,6 @@ pub struct Flags {
     calendar: CalendarFlags,
     #[command(flatten)]
     source: Source,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Table,
-    Csv,
-    Json,
 }
 
 #[derive(Serialize)]

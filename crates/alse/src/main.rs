@@ -1,13 +1,18 @@
 //! The `alse` command line.
 
+mod audit;
+mod calibrate;
 mod config;
 mod demo;
 mod forecast;
+mod guard;
 mod import;
+mod output;
 mod planning;
-mod proxy;
+mod reload;
 mod replay;
 mod scale;
+mod sidecar;
 
 use std::ffi::OsString;
 use std::io;
@@ -16,7 +21,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::config::{Options, ProxyConfig};
+use crate::config::{Form, GateFlags, Options};
 
 /// Keeps a service inside its latency target.
 #[derive(Parser)]
@@ -39,6 +44,21 @@ enum Command {
         #[command(flatten)]
         flags: Box<Options>,
     },
+    /// Answer should_shed over HTTP and gRPC, for work that passes no proxy
+    #[command(after_help = "Example:\n  alse gate --listen 8081 --target-p95 200ms")]
+    Gate {
+        /// A TOML file of settings, which flags override
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+        #[command(flatten)]
+        flags: Box<GateFlags>,
+    },
+    /// Say from audit logs who was refused or degraded, and whether that fell evenly
+    #[command(after_help = "Example:\n  alse audit audit.jsonl* --since 2h")]
+    Audit(audit::Flags),
+    /// Shed a rising share of a gate's traffic, to find the knee past which that buys little latency
+    #[command(after_help = "Example:\n  alse calibrate --admin 9090 --baseline baseline.json")]
+    Calibrate(calibrate::Flags),
     /// Validate a config file, and start nothing
     Check { file: PathBuf },
     /// Watch a surge be shed and then scaled for, on real processes, in about a minute
@@ -79,10 +99,10 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Proxy { config, flags } => {
-            let file = config.as_deref().map(config::read).transpose()?.unwrap_or_default();
-            proxy::run(ProxyConfig::try_from(flags.over(file)?)?)
-        }
+        Command::Proxy { config, flags } => sidecar::run(Form::Proxy, config, *flags),
+        Command::Gate { config, flags } => sidecar::run(Form::Gate, config, (*flags).into()),
+        Command::Audit(flags) => audit::run(&flags),
+        Command::Calibrate(flags) => calibrate::run(&flags),
         Command::Check { file } => {
             println!("{} is valid: {}", file.display(), config::check(&file)?);
             Ok(())

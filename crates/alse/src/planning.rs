@@ -10,7 +10,7 @@ use anyhow::ensure;
 use clap::Args;
 use jiff::tz::TimeZone;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct CalendarFlags {
     /// The zone that seasons follow, and of times that name none [default: this machine's]
     #[arg(long, value_name = "ZONE")]
@@ -30,7 +30,7 @@ impl CalendarFlags {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct PlannerFlags {
     /// The share of minutes that must meet the target [default: 0.99]
     #[arg(long, value_name = "SHARE", allow_hyphen_values = true)]

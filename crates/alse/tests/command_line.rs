@@ -68,10 +68,35 @@ fn a_wrong_key_names_itself_its_value_and_what_is_allowed() {
         ("max_streams = 1.5", "whole number"),
         ("observe = \"yes\"", "boolean"),
         ("tenant_header = \"x tenant\"", "header name"),
+        ("max_shed = 15", "15%"),
+        ("trusted_networks = [\"10.0.0.0/33\"]", "10.0.0.0/8"),
+        ("tier.gold.rate = 100", "100/s"),
+        ("tenant.acme.weight = 0", "0.01 to 1000"),
+        ("nats = \"localhost\"", "nats://"),
         ("health_paths = [\"/ok\", \"/api/*\"]", "wildcard"),
     ] {
         assert_fails_naming(&with_file("check", format!("{VALID}{line}")), &[line, "line 7", allowed]);
     }
+}
+
+#[test]
+fn a_policy_that_contradicts_itself_is_refused() {
+    for (lines, words) in [
+        ("tenant.a.tier = 'gold'", ["[gate.tenant.a]", "no tier"]),
+        ("default_tier = 'gold'", ["default_tier", "no tier"]),
+        ("tier.x.tenants = ['a']\ntier.y.tenants = ['a']", ["\"a\"", "two tiers"]),
+        (
+            "tier.x.min_shed = 0.5\ntenant.a = { tier = 'x', max_shed = 0.1 }",
+            ["[gate.tenant.a]", "over max_shed"],
+        ),
+        ("route = [{ path = '/a' }, { path = '/a/' }]", ["/a/", "twice"]),
+        ("route = [{ path = '/a', phase = 'rank' }]", ["/a", "no phase"]),
+        ("listen = 8080", ["8080", "its own port"]),
+    ] {
+        assert_fails_naming(&with_file("check", format!("{VALID}{lines}")), &words);
+    }
+    assert_fails_naming(&alse("gate --target-p95 1s"), &["--listen"]);
+    assert_fails_naming(&with_file("gate --listen 0 --config", VALID), &["alse proxy"]);
 }
 
 #[test]
@@ -94,11 +119,15 @@ fn a_file_that_is_no_config_is_refused_with_the_cause() {
 }
 
 #[test]
-fn the_example_in_the_reference_is_valid() {
-    let reference = include_str!("../../../docs/configuration.md");
-    let example = reference.split("```toml").nth(1).unwrap().split("```").next().unwrap();
-    let output = with_file("check", example);
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+fn the_examples_in_the_docs_are_valid() {
+    for page in [
+        include_str!("../../../docs/configuration.md"),
+        include_str!("../../../docs/policy.md"),
+        include_str!("../../../docs/api.md"),
+    ] {
+        let output = with_file("check", page.split("```toml").nth(1).unwrap().split("```").next().unwrap());
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
 }
 
 #[test]

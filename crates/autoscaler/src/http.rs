@@ -8,7 +8,7 @@ use reqwest::{Client, RequestBuilder, StatusCode};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_BYTES: usize = 64 << 20;
 
-pub(crate) fn client() -> reqwest::Result<Client> {
+pub fn client() -> reqwest::Result<Client> {
     // It fails only if a provider is installed already.
     #[expect(
         deprecated,
@@ -23,10 +23,7 @@ pub(crate) fn client() -> reqwest::Result<Client> {
 }
 
 /// Errors leave the URL out, since it may hold a secret.
-pub(crate) async fn fetch(
-    request: RequestBuilder,
-    timeout: Duration,
-) -> anyhow::Result<(StatusCode, Vec<u8>)> {
+pub async fn fetch(request: RequestBuilder, timeout: Duration) -> anyhow::Result<(StatusCode, Vec<u8>)> {
     let mut response = request.timeout(timeout).send().await.map_err(reqwest::Error::without_url)?;
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {

@@ -109,12 +109,7 @@ impl Store for StateFile {
     async fn write(&self, bytes: Vec<u8>) -> anyhow::Result<()> {
         let (path, folder) = (self.path.clone(), Arc::clone(&self.folder));
         spawn_blocking(move || {
-            // A fixed name, so that what a kill leaves behind is written over and does not pile up.
-            let draft = path.with_extension("new");
-            let mut file = File::create(&draft)?;
-            file.write_all(&bytes)?;
-            file.sync_all()?;
-            fs::rename(draft, path)?;
+            alse_ops::files::replace(&path, &bytes)?;
             Ok(File::open(&folder.path)?.sync_all()?)
         })
         .await?

@@ -16,6 +16,8 @@ pub struct Controller {
     /// In units of output, so that a change of gain does not move the output.
     integral: f64,
     output: f64,
+    /// The next step sets the integral so that the output stays as it is.
+    is_taking_over: bool,
 }
 
 impl Controller {
@@ -27,6 +29,7 @@ impl Controller {
             oscillation: tuning.oscillation.map(Detector::new),
             integral: 0.0,
             output: 0f64.clamp(tuning.min, tuning.max),
+            is_taking_over: false,
             tuning,
         }
     }
@@ -60,6 +63,12 @@ impl Controller {
         }
     }
 
+    /// Forgets its filters and any oscillation, and goes on from the same output under `tuning`.
+    pub fn restart(&mut self, tuning: Tuning) {
+        *self =
+            Self { output: self.output, integral: self.integral, is_taking_over: true, ..Self::new(tuning) };
+    }
+
     pub fn output(&self) -> f64 {
         self.output
     }
@@ -90,6 +99,9 @@ impl Controller {
             .map_or(0.0, |part| (part.gain * self.trend.update(dt, smoothed)).clamp(0.0, part.most));
         let direct = feed_forward + gain * (tuning.kp * error + derivative) + trend;
 
+        if std::mem::take(&mut self.is_taking_over) {
+            self.integrate(self.output - direct - self.integral);
+        }
         let mut growth = gain * tuning.ki * error * dt.as_secs_f64();
         if tuning.anti_windup.conditional {
             let wanted = direct + self.integral;

@@ -3,6 +3,7 @@
 //! Error has no unit and is positive when overloaded. Smoothing and damping are time constants, so a
 //! changed tick retunes nothing. A signal that is missing or not a number is unknown, never zero.
 
+mod changepoint;
 mod controller;
 mod ewma;
 mod histogram;
@@ -11,6 +12,7 @@ mod oscillation;
 mod tuning;
 mod window;
 
+pub use changepoint::{Changepoints, Shift};
 pub use controller::Controller;
 pub use ewma::{Ewma, blend};
 pub use histogram::Histogram;

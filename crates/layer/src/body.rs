@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use alse_shed::{Kind, Outcome};
+use bytes::Buf;
 use http::{Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
@@ -17,6 +18,8 @@ pub struct GatedBody<B> {
     inner: B,
     hold: Hold,
     is_stream: bool,
+    /// For a generation: its tokens so far, and whether they are to be charged for want of a budget.
+    tokens: Option<(u32, bool)>,
 }
 
 enum Hold {
@@ -28,21 +31,20 @@ enum Hold {
         slot: Arc<Mutex<Option<Slot>>>,
         _promotion: AbortOnDropHandle<()>,
     },
-    Streaming {
-        _slot: Slot,
-    },
+    Streaming(Slot),
     Released,
 }
 
 impl<B: Body> GatedBody<B> {
     pub fn wrap(response: Response<B>, mut slot: Slot) -> Response<Self> {
         slot.set_outcome(grpc::outcome(response.headers()).unwrap_or_else(|| outcome_of(response.status())));
-        let is_stream = slot.kind == Kind::Stream || is_event_stream(response.headers());
+        let is_stream = slot.kind.is_stream() || is_event_stream(response.headers());
         // Such a stream may be silent for minutes, so its headers have to serve as its first byte.
         let may_be_silent = is_stream || grpc::is_call(response.headers());
+        let tokens = (slot.kind == Kind::Generation).then(|| (0, slot.tokens() == 0));
         response.map(|inner| {
-            let mut body = Self { inner, hold: Hold::Waiting(slot), is_stream };
-            if may_be_silent && !body.inner.is_end_stream() {
+            let mut body = Self { inner, hold: Hold::Waiting(slot), is_stream, tokens };
+            if may_be_silent && tokens.is_none() && !body.inner.is_end_stream() {
                 body.start_flowing();
             }
             body
@@ -54,7 +56,7 @@ impl<B> GatedBody<B> {
     fn start_flowing(&mut self) {
         self.hold = match std::mem::replace(&mut self.hold, Hold::Released) {
             Hold::Waiting(slot) => {
-                let (first_byte, target) = (slot.gate().now(), slot.gate().target());
+                let (first_byte, target) = (slot.gate.now(), slot.target());
                 let slot = Arc::new(Mutex::new(Some(slot)));
                 let shared = Arc::clone(&slot);
                 let promotion = tokio::spawn(async move {
@@ -69,7 +71,7 @@ impl<B> GatedBody<B> {
 
     fn take_slot(&mut self) -> Option<Slot> {
         match std::mem::replace(&mut self.hold, Hold::Released) {
-            Hold::Waiting(slot) | Hold::Streaming { _slot: slot } => Some(slot),
+            Hold::Waiting(slot) | Hold::Streaming(slot) => Some(slot),
             Hold::Flowing { slot, .. } => slot.lock().take(),
             Hold::Released => None,
         }
@@ -81,14 +83,23 @@ impl<B> GatedBody<B> {
         }
     }
 
+    fn count_tokens(&mut self, data: &[u8]) {
+        let Some((tokens, is_charged)) = &mut self.tokens else { return };
+        *tokens = tokens.saturating_add(events_in(data));
+        if let (Hold::Waiting(slot) | Hold::Streaming(slot), true) = (&mut self.hold, is_charged) {
+            slot.set_tokens(*tokens);
+        }
+    }
+
     fn on_data(&mut self) {
         if !self.is_stream {
             self.start_flowing();
-        } else if !matches!(self.hold, Hold::Streaming { .. })
+        } else if !matches!(self.hold, Hold::Streaming(_))
+            && !matches!(self.tokens, Some((0, _)))
             && let Some(mut slot) = self.take_slot()
         {
-            slot.promote(slot.gate().now());
-            self.hold = Hold::Streaming { _slot: slot };
+            slot.promote(slot.gate.now());
+            self.hold = Hold::Streaming(slot);
         }
     }
 }
@@ -102,6 +113,9 @@ impl<B: Body + Unpin> Body for GatedBody<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let frame = ready!(Pin::new(&mut self.inner).poll_frame(cx));
+        if let Some(data) = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) {
+            self.count_tokens(data.chunk());
+        }
         match &frame {
             Some(Ok(frame)) if frame.is_data() && !self.inner.is_end_stream() => self.on_data(),
             Some(Ok(last)) => self.release(last.trailers_ref().and_then(grpc::outcome)),
@@ -118,6 +132,15 @@ impl<B: Body + Unpin> Body for GatedBody<B> {
     fn size_hint(&self) -> SizeHint {
         self.inner.size_hint()
     }
+}
+
+/// Lines of content, which in server-sent events and JSON lines is about one a token. Keep-alives are none.
+fn events_in(data: &[u8]) -> u32 {
+    let is_framing =
+        |line: &[u8]| [&b":"[..], b"event:", b"id:", b"retry:"].iter().any(|field| line.starts_with(field));
+    data.split(|&byte| byte == b'\n')
+        .filter(|line| !line.trim_ascii().is_empty() && !is_framing(line))
+        .count() as u32
 }
 
 fn outcome_of(status: StatusCode) -> Outcome {

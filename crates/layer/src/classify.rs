@@ -1,18 +1,46 @@
 //! Reads from a request's head what the gate needs to know.
 
-use alse_shed::{Kind, Priority};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use alse_shed::{Kind, Priority, Terms};
 use http::header::{ACCEPT, CONTENT_TYPE, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
+use ipnet::IpNet;
 
-use crate::{Arrival, grpc, retries};
+use crate::{Policy, Route, grpc, retries};
 
 static REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+static LINEAGE_ID: HeaderName = HeaderName::from_static("x-lineage-id");
 static TOKEN_BUDGET: HeaderName = HeaderName::from_static("x-token-budget");
+
+/// An id is empty if the request has none.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arrival<'a> {
+    pub priority: Priority,
+    pub tenant_id: &'a [u8],
+    pub request_id: &'a [u8],
+    pub lineage_id: &'a [u8],
+    pub path: &'a str,
+    pub kind: Kind,
+    /// How long the client says that it will wait.
+    pub timeout: Option<Duration>,
+    pub is_marked_retry: bool,
+    pub tokens: u32,
+    /// Counted from 1.
+    pub phase: Option<usize>,
+    /// These three are set by [`Policy::apply`].
+    pub terms: Option<&'a Terms>,
+    pub is_named: bool,
+    pub route: Option<&'a Route>,
+}
 
 #[derive(Clone, Debug)]
 pub struct Classifier {
     pub priority_header: HeaderName,
     pub tenant_header: HeaderName,
+    /// Whose priority, tenant, lineage and token headers are believed. None stands for everybody.
+    pub trusted_networks: Option<Vec<IpNet>>,
     /// Exact paths that bypass the gate.
     pub health_paths: Vec<String>,
     /// Prefixes of paths whose responses stay open for long.
@@ -24,35 +52,45 @@ impl Default for Classifier {
         Self {
             priority_header: HeaderName::from_static("x-priority"),
             tenant_header: HeaderName::from_static("x-tenant-id"),
+            trusted_networks: None,
             health_paths: Vec::new(),
             stream_paths: Vec::new(),
         }
     }
 }
 
-impl Classifier {
-    pub fn classify<'a, B>(&self, request: &'a Request<B>) -> Arrival<'a> {
-        let (headers, path) = (request.headers(), request.uri().path());
+impl Policy {
+    pub fn classify<'a, B>(&'a self, request: &'a Request<B>, peer: IpAddr) -> Arrival<'a> {
+        let (classifier, headers, path) = (&self.classifier, request.headers(), request.uri().path());
         let header = |name| headers.get(name).map_or(&[][..], HeaderValue::as_bytes).trim_ascii();
-        let kind = if self.health_paths.iter().any(|health| health == path) {
+        let kind = if classifier.health_paths.iter().any(|health| health == path) {
             Kind::HealthCheck
         } else if headers.get(UPGRADE).is_some_and(|upgrade| upgrade != "h2c")
             || names_event_stream(headers, ACCEPT)
-            || self.stream_paths.iter().any(|prefix| path.starts_with(prefix))
+            || classifier.stream_paths.iter().any(|prefix| path.starts_with(prefix))
         {
             Kind::Stream
         } else {
             Kind::Call
         };
-        Arrival {
-            priority: Priority::from_name(header(&self.priority_header)),
-            tenant_id: header(&self.tenant_header),
+        let mut arrival = Arrival {
+            path,
             kind,
             timeout: grpc::timeout(headers),
             request_id: header(&REQUEST_ID),
             is_marked_retry: retries::is_marked(headers),
-            tokens: number(headers, &TOKEN_BUDGET),
+            ..Arrival::default()
+        };
+        let networks = classifier.trusted_networks.as_deref();
+        if networks
+            .is_none_or(|networks| networks.iter().any(|network| network.contains(&peer.to_canonical())))
+        {
+            arrival.priority = Priority::from_name(header(&classifier.priority_header)).unwrap_or_default();
+            (arrival.tenant_id, arrival.lineage_id) =
+                (header(&classifier.tenant_header), header(&LINEAGE_ID));
+            arrival.tokens = number(headers, &TOKEN_BUDGET);
         }
+        self.apply(arrival, Some(request.method()))
     }
 }
 

@@ -19,6 +19,8 @@ pub struct Demand {
     pub latencies: Vec<(f64, u64)>,
     /// The time that the service has spent on requests.
     pub busy_seconds: f64,
+    /// Requests served at a brownout stage.
+    pub degraded: u64,
     /// These three are as of now: long streams, replicas in service, and requests held until there is one.
     pub streams: u32,
     pub replicas: u32,
@@ -31,7 +33,7 @@ pub struct Class {
     pub priority: String,
     pub is_retry: bool,
     pub served: Amount,
-    /// For overload. Refusals by a quota are not demand.
+    /// For overload. Refusals that the user chose, as by a quota, are not demand.
     pub refused: Amount,
 }
 
@@ -61,17 +63,31 @@ impl Total {
 }
 
 pub(crate) struct Latencies {
+    /// The gate's first target, which the buckets go by, and its present one.
     target: Duration,
+    present_nanos: AtomicU64,
     counts: [AtomicU64; Histogram::BUCKETS],
 }
 
 impl Latencies {
     pub fn new(target: Duration) -> Self {
-        Self { target, counts: std::array::from_fn(|_| AtomicU64::new(0)) }
+        Self {
+            target,
+            present_nanos: AtomicU64::new(target.as_nanos() as u64),
+            counts: std::array::from_fn(|_| AtomicU64::new(0)),
+        }
     }
 
-    pub fn add(&self, latency: Duration) {
-        self.counts[Histogram::bucket_of(latency.div_duration_f64(self.target))].fetch_add(1, Relaxed);
+    pub fn set_target(&self, target: Duration) {
+        self.present_nanos.store(target.as_nanos() as u64, Relaxed);
+    }
+
+    /// One with a target of its own counts as if it had used the same share of the gate's.
+    pub fn add(&self, latency: Duration, own_target: Option<Duration>) {
+        let scale =
+            own_target.map_or(1.0, |own| self.present_nanos.load(Relaxed) as f64 / own.as_nanos() as f64);
+        self.counts[Histogram::bucket_of(scale * latency.div_duration_f64(self.target))]
+            .fetch_add(1, Relaxed);
     }
 
     pub fn read(&self) -> Vec<(f64, u64)> {

@@ -1,40 +1,38 @@
-//! Gives the pure gate a clock, wakers and metrics.
+//! Gives the pure gates a clock, wakers, a policy and metrics.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
 use alse_shed::{
-    Admission, Basis, Decision, Kind, Outcome, Priority, Refusal, Request, Settings, Status, Tenant, Waiter,
+    Admission, Decision, Lineage, Lineages, Outcome, Pipeline, Refusal, Request, Status, Tenant, Terms,
+    Totals, Waiter,
 };
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use prometheus::Registry;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::demand::Demand;
+use crate::gauges::Gauges;
 use crate::metrics::Metrics;
-use crate::{Slot, ticker};
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Arrival<'a> {
-    pub priority: Priority,
-    /// Empty if the request names no tenant.
-    pub tenant_id: &'a [u8],
-    pub kind: Kind,
-    /// How long the client says that it will wait.
-    pub timeout: Option<Duration>,
-    pub request_id: &'a [u8],
-    pub is_marked_retry: bool,
-    pub tokens: u32,
-}
+use crate::{Arrival, Policy, Slot, reply, ticker};
 
 /// Clones share one gate. It ticks until the last clone and the last [`Slot`] are gone.
 #[derive(Clone)]
 pub struct Gate(pub(crate) Arc<Shared>);
 
+pub(crate) type Core = alse_shed::Gate<Wakeup>;
+
 pub(crate) struct Shared {
-    pub core: alse_shed::Gate<Wakeup>,
+    pub pipeline: Pipeline<Wakeup>,
     pub metrics: Metrics,
+    pub policy: ArcSwap<Policy>,
+    gauges: Gauges,
+    lineages: Mutex<Lineages>,
     origin: Instant,
+    hasher: RandomState,
     tenant_seed: u64,
     run: u32,
 }
@@ -47,31 +45,63 @@ impl Shared {
 
 impl Gate {
     /// Must be called on a tokio runtime. Fails if `registry` already has a gate's metrics.
-    pub fn start(settings: Settings, registry: &Registry) -> prometheus::Result<Self> {
+    pub fn start(policy: Policy, registry: &Registry) -> prometheus::Result<Self> {
         let shared = Arc::new(Shared {
-            metrics: Metrics::register(registry, settings.target.latency)?,
-            core: alse_shed::Gate::new(settings),
+            pipeline: Pipeline::new(&policy.gates()),
+            metrics: Metrics::register(registry, policy.settings.target.latency)?,
+            policy: ArcSwap::from_pointee(policy),
+            gauges: Gauges::register(registry)?,
+            lineages: Mutex::default(),
             origin: Instant::now(),
+            hasher: RandomState::new(),
             tenant_seed: fastrand::u64(..),
             run: fastrand::u32(..),
         });
-        tokio::spawn(ticker::run(Arc::downgrade(&shared), shared.core.settings().tick()));
+        tokio::spawn(ticker::run(Arc::downgrade(&shared)));
         Ok(Self(shared))
     }
 
+    pub fn policy(&self) -> Arc<Policy> {
+        self.0.policy.load_full()
+    }
+
+    /// Requests that are open go on undisturbed. `policy` must have the same number of phases.
+    pub fn set_policy(&self, policy: Policy) {
+        assert_eq!(policy.gates().len(), self.0.pipeline.gates.len(), "phases cannot come or go");
+        self.0
+            .pipeline
+            .gates
+            .iter()
+            .zip(policy.gates())
+            .for_each(|(core, settings)| core.reconfigure(settings));
+        self.0.metrics.latencies.set_target(policy.settings.target.latency);
+        self.0.policy.store(policy.into());
+    }
+
     /// Waits, briefly, for a slot. Dropping the future gives up the place in the queue.
-    pub async fn admit(&self, arrival: Arrival<'_>) -> Result<Slot, Refusal> {
-        let Self(shared) = self;
-        let Arrival { priority, kind, timeout, .. } = arrival;
-        let (now, tenant) = (shared.now(), self.tenant(arrival.tenant_id));
-        let mut queued = None;
-        let admission = shared.core.admit(now, Request { priority, tenant, kind, timeout }, || {
+    pub async fn admit(&self, arrival: &Arrival<'_>) -> Result<Slot, Refusal> {
+        let (shared, now, tenant) = (&self.0, self.now(), self.tenant(arrival));
+        let Arrival { priority, kind, timeout, tokens, terms, .. } = *arrival;
+        let (lineage, route) = (self.key(arrival.lineage_id), arrival.route.map(|route| &route.terms));
+        let mut request =
+            Request { priority, tenant, kind, timeout, tokens, terms, route, ..Request::default() };
+        let mut phase = arrival.phase.unwrap_or(0);
+        if let Some(key) = lineage {
+            let so_far = shared.lineages.lock().get(now, key);
+            request.progress = so_far.progress(shared.policy.load().costly_tokens);
+            phase = arrival.phase.unwrap_or(so_far.phase.max(1).min(shared.pipeline.gates.len() - 1));
+        }
+        // A tenant's target is for a whole request, and a phase has its own.
+        let in_phase = terms.filter(|_| phase > 0).map(|terms| Terms { target: None, ..*terms });
+        request.terms = in_phase.as_ref().or(terms);
+
+        let (core, mut queued) = (&shared.pipeline.gates[phase], None);
+        let admission = core.admit(now, request, || {
             let (sender, receiver) = oneshot::channel();
-            queued = Some(Queued { shared, receiver });
+            queued = Some(Queued { shared, core, receiver });
             Wakeup(sender)
         });
         shared.metrics.decision_latency.observe((shared.now() - now).as_secs_f64());
-
         let decision = match (admission, &mut queued) {
             (Admission::Decided(decision), _) => decision,
             (Admission::Queued, Some(queued)) => {
@@ -79,28 +109,62 @@ impl Gate {
             }
             (Admission::Queued, None) => unreachable!("the gate queues only a waiter"),
         };
-        let permit = decision.inspect_err(|&refusal| self.count_refusal(arrival, refusal))?;
-        if permit.basis != Basis::HealthCheck {
-            shared.metrics.count_admission(&arrival, tenant, &permit);
+        let permit = decision.map_err(|refusal| self.refuse_as(arrival, tenant, refusal))?;
+
+        let stage = if kind.bypasses() { 0 } else { core.stage(priority) };
+        if !kind.bypasses() {
+            shared.metrics.count_admission(arrival, tenant, &permit, stage);
+            lineage.inspect(|&key| shared.lineages.lock().admit(now, key, phase, tokens));
         }
-        Ok(Slot::new(self.clone(), permit, kind))
+        Ok(Slot::new(self.clone(), permit, kind, phase, stage))
     }
 
-    /// Counts a refusal, which need not be the gate's own.
-    pub fn count_refusal(&self, arrival: Arrival<'_>, refusal: Refusal) {
-        self.0.metrics.count_refusal(&arrival, self.tenant(arrival.tenant_id), refusal);
+    /// Counts a refusal that is not the gate's own, and returns it as the client should see it.
+    pub fn refuse(&self, arrival: &Arrival, refusal: Refusal) -> Refusal {
+        self.refuse_as(arrival, self.tenant(arrival), refusal)
     }
 
-    /// Also brings the gauges up to date, so call it before a scrape.
+    /// A secret hash of an id, unless that is empty.
+    pub fn key(&self, id: &[u8]) -> Option<u64> {
+        (!id.is_empty()).then(|| self.0.hasher.hash_one(id))
+    }
+
+    pub fn lineage(&self, id: &[u8]) -> Lineage {
+        self.key(id).map(|key| self.0.lineages.lock().get(self.now(), key)).unwrap_or_default()
+    }
+
+    /// It has reached `phase`, or 0 if that is unknown, having spent `tokens` in all.
+    pub fn advance_lineage(&self, key: u64, phase: usize, tokens: u32) {
+        self.0.lineages.lock().advance(self.now(), key, phase, tokens);
+    }
+
+    pub fn end_lineage(&self, key: u64) {
+        self.0.lineages.lock().end(key);
+    }
+
+    /// Of the gate for requests that are in no phase, and then of each phase by name. It also brings the
+    /// gauges up to date, so call it before a scrape.
+    pub fn statuses(&self) -> (Status, Vec<(String, Status)>) {
+        let (policy, gates) = (self.policy(), &self.0.pipeline.gates);
+        let phases =
+            policy.phases.iter().zip(&gates[1..]).map(|((name, _), core)| (name.clone(), core.status()));
+        let (status, phases) = (gates[0].status(), phases.collect::<Vec<_>>());
+        self.0.gauges.show(&status, &phases);
+        (status, phases)
+    }
+
     pub fn status(&self) -> Status {
-        let status = self.0.core.status();
-        self.0.metrics.show(&status);
-        status
+        self.0.pipeline.gates[0].status()
+    }
+
+    /// Sheds `ratio` for the next two seconds, for a calibration.
+    pub fn probe(&self, ratio: f64) -> Totals {
+        self.0.pipeline.gates[0].probe(self.now(), ratio)
     }
 
     /// The host fills in what it knows of replicas.
     pub fn demand(&self) -> Demand {
-        let status = self.0.core.status();
+        let status = self.status();
         Demand {
             run: self.0.run,
             seconds: self.now().as_secs_f64(),
@@ -111,17 +175,22 @@ impl Gate {
         }
     }
 
-    pub fn target(&self) -> Duration {
-        self.0.core.settings().target.latency
-    }
-
     /// The time since the gate started.
     pub fn now(&self) -> Duration {
         self.0.now()
     }
 
-    fn tenant(&self, id: &[u8]) -> Tenant {
-        if id.is_empty() { Tenant::default() } else { Tenant::from_id(id, self.0.tenant_seed) }
+    fn refuse_as(&self, arrival: &Arrival, tenant: Tenant, refusal: Refusal) -> Refusal {
+        self.0.metrics.count_refusal(arrival, tenant, refusal);
+        reply::jittered(refusal)
+    }
+
+    fn tenant(&self, arrival: &Arrival) -> Tenant {
+        match arrival.tenant_id {
+            [] => Tenant::default(),
+            id if arrival.is_named => Tenant::from_id(id, self.0.tenant_seed).with_own_share(),
+            id => Tenant::from_id(id, self.0.tenant_seed),
+        }
     }
 }
 
@@ -135,6 +204,7 @@ impl Waiter for Wakeup {
 
 struct Queued<'a> {
     shared: &'a Shared,
+    core: &'a Core,
     receiver: oneshot::Receiver<Decision>,
 }
 
@@ -143,7 +213,7 @@ impl Drop for Queued<'_> {
     fn drop(&mut self) {
         self.receiver.close();
         if let Ok(Ok(permit)) = self.receiver.try_recv() {
-            self.shared.core.complete(self.shared.now(), permit, Outcome::Ignore);
+            self.core.complete(self.shared.now(), permit, Outcome::Ignore);
         }
     }
 }

@@ -10,7 +10,7 @@ pub(crate) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
 pub(crate) const DEADLINE_EXCEEDED: u16 = 4;
-const RESOURCE_EXHAUSTED: u16 = 8;
+pub(crate) const RESOURCE_EXHAUSTED: u16 = 8;
 pub(crate) const UNAVAILABLE: u16 = 14;
 const MOST_TIMEOUT_DIGITS: usize = 8;
 

@@ -1,11 +1,11 @@
-//! The gate's Prometheus metrics. `docs/telemetry.md` lists them.
+//! The gate's Prometheus counters and histograms. `docs/telemetry.md` lists them.
 
 use std::time::Duration;
 
-use alse_shed::{Basis, Permit, Reason, Refusal, Status, Tenant};
+use alse_shed::{Basis, Permit, Reason, Refusal, Tenant};
 use prometheus::{
-    Gauge, Histogram, IntCounter, Registry, Result, exponential_buckets, register_gauge_with_registry,
-    register_histogram_with_registry, register_int_counter_vec_with_registry,
+    Histogram, IntCounter, Registry, Result, exponential_buckets, register_histogram_with_registry,
+    register_int_counter_vec_with_registry, register_int_counter_with_registry,
 };
 
 use crate::Arrival;
@@ -16,37 +16,18 @@ use crate::tenant_labels::TenantLabels;
 /// In targets, so that the buckets are fine where it matters and one edge is the target itself.
 const LATENCY_BUCKETS: [f64; 12] = [0.01, 0.025, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.5, 3.0, 10.0];
 
-type Reading = fn(&Status) -> f64;
-
-const GAUGES: [(&str, &str, Reading); 9] = [
-    (
-        "alse_controller_error",
-        "(latency - target) / target at the target's percentile; NaN with no traffic.",
-        |status| status.controller_error.unwrap_or(f64::NAN),
-    ),
-    ("alse_shedding_ratio", "The share of offered work that is cut off.", |status| status.shedding_ratio),
-    ("alse_concurrency_limit", "How many requests may be in flight.", |status| status.limit.into()),
-    ("alse_requests_in_flight", "Requests that hold a slot.", |status| status.in_flight.into()),
-    ("alse_requests_queued", "Requests that wait for a slot.", |status| status.queued.into()),
-    ("alse_streams_open", "Long streams, which hold no slot.", |status| status.streams.into()),
-    ("alse_overloaded", "1 while requests are being refused.", |status| status.overloaded.into()),
-    ("alse_target_seconds", "The latency target.", |status| status.target_seconds),
-    ("alse_target_unreachable", "1 while the service misses the target even unloaded.", |status| {
-        status.target_unreachable.into()
-    }),
-];
-
 pub(crate) struct Metrics {
     pub decision_latency: Histogram,
     upstream_latency: Histogram,
-    latencies: Latencies,
+    pub latencies: Latencies,
     refused_ids: RefusedIds,
     queue_delay: Histogram,
     retry_after: Histogram,
     requests: TenantLabels,
     shedded: [IntCounter; Reason::ALL.len()],
     would_shed: [IntCounter; Reason::ALL.len()],
-    gauges: Vec<(Gauge, Reading)>,
+    degraded: IntCounter,
+    past_limit: IntCounter,
 }
 
 impl Metrics {
@@ -60,11 +41,9 @@ impl Metrics {
         };
         let by_reason = |name: &str, help: &str| {
             let family = register_int_counter_vec_with_registry!(name, help, &["reject_reason"], registry)?;
-            Result::Ok(Reason::ALL.map(|reason| family.with_label_values(&[reason.name()])))
+            Result::Ok(Reason::ALL.map(|(_, name)| family.with_label_values(&[name])))
         };
-        let gauge = |(name, help, read): (&str, &str, Reading)| {
-            Ok((register_gauge_with_registry!(name, help, registry)?, read))
-        };
+        let counter = |name: &str, help: &str| register_int_counter_with_registry!(name, help, registry);
         Ok(Self {
             decision_latency: histogram(
                 "alse_decision_latency_seconds",
@@ -88,7 +67,7 @@ impl Metrics {
             )?,
             requests: TenantLabels::new(register_int_counter_vec_with_registry!(
                 "alse_requests_total",
-                "Requests decided on, health checks aside.",
+                "Requests decided on, health checks and exempt routes aside.",
                 &["tenant", "priority", "shedded"],
                 registry
             )?),
@@ -97,15 +76,24 @@ impl Metrics {
                 "alse_requests_would_shed_total",
                 "Requests admitted only because of --observe.",
             )?,
-            gauges: GAUGES.into_iter().map(gauge).collect::<Result<_>>()?,
+            degraded: counter("alse_requests_degraded_total", "Requests admitted at a brownout stage.")?,
+            past_limit: counter(
+                "alse_requests_past_limit_total",
+                "Requests admitted only because of max_shed.",
+            )?,
         })
     }
 
-    pub fn count_admission(&self, arrival: &Arrival, tenant: Tenant, permit: &Permit) {
+    pub fn count_admission(&self, arrival: &Arrival, tenant: Tenant, permit: &Permit, stage: u32) {
         self.count(arrival, tenant, None);
         self.queue_delay.observe(permit.waited.as_secs_f64());
-        if let Basis::Observed(reason) = permit.basis {
-            self.would_shed[reason as usize].inc();
+        match permit.basis {
+            Basis::Observed(reason) => self.would_shed[reason as usize].inc(),
+            Basis::Ceiling => self.past_limit.inc(),
+            _ => {}
+        }
+        if stage > 0 {
+            self.degraded.inc();
         }
     }
 
@@ -118,16 +106,16 @@ impl Metrics {
     fn count(&self, arrival: &Arrival, tenant: Tenant, refusal: Option<Reason>) {
         let counters = self.requests.of(arrival.tenant_id, tenant, arrival.priority);
         counters.requests[usize::from(refusal.is_some())].inc();
-        if !refusal.is_some_and(Reason::is_quota) {
+        if !refusal.is_some_and(Reason::is_by_choice) {
             let is_retry =
                 self.refused_ids.repeats(arrival.request_id, refusal.is_some()) || arrival.is_marked_retry;
             counters.demand[usize::from(is_retry)][usize::from(refusal.is_some())].add(arrival.tokens);
         }
     }
 
-    pub fn time(&self, queued: Duration, upstream: Duration) {
+    pub fn time(&self, permit: &Permit, upstream: Duration) {
         self.upstream_latency.observe(upstream.as_secs_f64());
-        self.latencies.add(queued + upstream);
+        self.latencies.add(permit.waited + upstream, permit.target());
     }
 
     pub fn demand(&self) -> Demand {
@@ -135,11 +123,8 @@ impl Metrics {
             classes: self.requests.classes(),
             latencies: self.latencies.read(),
             busy_seconds: self.upstream_latency.get_sample_sum(),
+            degraded: self.degraded.get(),
             ..Demand::default()
         }
-    }
-
-    pub fn show(&self, status: &Status) {
-        self.gauges.iter().for_each(|(gauge, read)| gauge.set(read(status)));
     }
 }

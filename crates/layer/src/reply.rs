@@ -1,10 +1,14 @@
 //! The one place where ALSE's own answers take their HTTP or gRPC form.
 
+use std::time::Duration;
+
 use alse_shed::{Reason, Refusal};
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 
 use crate::grpc;
+
+pub const REASON: HeaderName = HeaderName::from_static("x-shedding-reason");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -42,20 +46,31 @@ impl Protocol {
     }
 }
 
-pub fn refusal(protocol: Protocol, refusal: Refusal) -> Response<&'static str> {
-    let mut response = match refusal.reason {
-        Reason::CircuitOpen => {
-            protocol.failure(StatusCode::SERVICE_UNAVAILABLE, "The service cannot be reached.\n")
+/// Clients wait exactly as long as they are told, so without jitter they would return together.
+pub(crate) fn jittered(Refusal { reason, retry_after }: Refusal) -> Refusal {
+    let spread = if reason.is_quota() { Duration::from_secs(1) } else { 2 * retry_after };
+    Refusal { reason, retry_after: retry_after + spread.mul_f64(fastrand::f64()) }
+}
+
+pub fn refusal(protocol: Protocol, Refusal { reason, retry_after }: Refusal) -> Response<&'static str> {
+    let (status, message) = match reason {
+        Reason::CircuitOpen => (StatusCode::SERVICE_UNAVAILABLE, "The service cannot be reached.\n"),
+        _ if reason.is_quota() => {
+            (StatusCode::TOO_MANY_REQUESTS, "Your quota is used up. Try again later.\n")
         }
-        _ => protocol.failure(StatusCode::TOO_MANY_REQUESTS, "The service is overloaded. Try again later.\n"),
+        _ => (StatusCode::TOO_MANY_REQUESTS, "The service is overloaded. Try again later.\n"),
     };
-    // Clients wait exactly as long as they are told, so without jitter they would return together.
-    let wait = refusal.retry_after.mul_f64(1.0 + 2.0 * fastrand::f64());
+    let mut response = protocol.failure(status, message);
     let headers = response.headers_mut();
-    headers.insert("x-shedding-reason", HeaderValue::from_static(refusal.reason.name()));
-    match protocol {
-        Protocol::Http => headers.insert(RETRY_AFTER, wait.as_secs().into()),
-        Protocol::Grpc => headers.insert("grpc-retry-pushback-ms", (wait.as_millis() as u64).into()),
-    };
+    headers.insert(REASON, HeaderValue::from_static(reason.name()));
+    if protocol == Protocol::Http {
+        // Coming back a moment early for a quota would only be refused again.
+        headers.insert(RETRY_AFTER, (retry_after.as_secs() + u64::from(reason.is_quota())).into());
+        return response;
+    }
+    headers.insert("grpc-retry-pushback-ms", (retry_after.as_millis() as u64).into());
+    if reason.is_quota() {
+        headers.insert(grpc::STATUS, grpc::RESOURCE_EXHAUSTED.into());
+    }
     response
 }

@@ -5,30 +5,66 @@ use std::time::Duration;
 use alse_shed::{Basis, Kind, Outcome, Permit};
 
 use crate::Gate;
+use crate::gate::Core;
 
 /// Dropped with no outcome, as on a cancel or a panic, it counts as cancelled.
 pub struct Slot {
-    gate: Gate,
+    pub basis: Basis,
+    /// How long the request was queued.
+    pub waited: Duration,
+    /// The brownout stage at which to serve it: 0 for none.
+    pub stage: u32,
+    pub(crate) kind: Kind,
+    pub(crate) gate: Gate,
+    phase: usize,
     permit: Option<Permit>,
     outcome: Outcome,
     /// Whether the time taken still says anything about the service.
     is_sampled: bool,
-    pub(crate) kind: Kind,
 }
 
 impl Slot {
-    pub(crate) fn new(gate: Gate, permit: Permit, kind: Kind) -> Self {
-        let is_sampled = permit.basis != Basis::HealthCheck;
-        Self { gate, permit: Some(permit), outcome: Outcome::Cancelled, is_sampled, kind }
+    pub(crate) fn new(gate: Gate, permit: Permit, kind: Kind, phase: usize, stage: u32) -> Self {
+        let (basis, waited, is_sampled) = (permit.basis, permit.waited, !kind.bypasses());
+        Self {
+            basis,
+            waited,
+            stage,
+            kind,
+            gate,
+            phase,
+            permit: Some(permit),
+            outcome: Outcome::Cancelled,
+            is_sampled,
+        }
     }
 
-    pub fn waited(&self) -> Duration {
-        self.permit.as_ref().map_or(Duration::ZERO, |permit| permit.waited)
+    /// Why it is degraded, or would have been refused.
+    pub fn mark(&self) -> Option<&'static str> {
+        match self.basis {
+            Basis::Observed(reason) => Some(reason.name()),
+            Basis::Ceiling => Some("ceiling"),
+            _ => (self.stage > 0).then_some("brownout"),
+        }
+    }
+
+    /// That of the gate which it passed.
+    pub fn target(&self) -> Duration {
+        self.core().settings().target.latency
     }
 
     /// Sets what will be reported when the slot is dropped or promoted.
     pub fn set_outcome(&mut self, outcome: Outcome) {
         self.outcome = outcome;
+    }
+
+    pub fn tokens(&self) -> u32 {
+        self.permit.as_ref().map_or(0, |permit| permit.tokens)
+    }
+
+    /// What it really used, in place of its budget.
+    pub fn set_tokens(&mut self, tokens: u32) {
+        self.permit.iter_mut().for_each(|permit| permit.tokens = tokens);
     }
 
     /// Marks the time taken as the client's doing, whatever the outcome.
@@ -38,22 +74,29 @@ impl Slot {
 
     /// Moves to the stream budget, sampled as of `first_byte`. False if that overdraws the budget.
     pub fn promote(&mut self, first_byte: Duration) -> bool {
-        let outcome = self.take_sample(first_byte);
-        let Gate(shared) = &self.gate;
-        self.permit
-            .as_mut()
-            .is_none_or(|permit| shared.core.promote(shared.now(), permit, first_byte, outcome))
+        let (outcome, now) = (self.take_sample(first_byte), self.gate.now());
+        let core = &self.gate.0.pipeline.gates[self.phase];
+        self.permit.as_mut().is_none_or(|permit| core.promote(now, permit, first_byte, outcome))
     }
 
-    pub(crate) fn gate(&self) -> &Gate {
-        &self.gate
+    /// Ends its present phase well, and goes on in `phase` if that is a later one.
+    pub fn move_to(&mut self, phase: usize) {
+        if let Some(permit) = self.permit.as_mut().filter(|_| phase > self.phase && self.is_sampled) {
+            let next = self.gate.0.pipeline.gates[phase].take_over(self.gate.now(), permit);
+            self.outcome = Outcome::Success;
+            *self = Self::new(self.gate.clone(), next, self.kind, phase, self.stage);
+        }
+    }
+
+    fn core(&self) -> &Core {
+        &self.gate.0.pipeline.gates[self.phase]
     }
 
     fn take_sample(&mut self, at: Duration) -> Outcome {
         let Some(permit) = self.permit.as_ref().filter(|_| self.is_sampled) else { return Outcome::Ignore };
         self.is_sampled = false;
         if !matches!(self.outcome, Outcome::Cancelled | Outcome::Ignore) {
-            self.gate.0.metrics.time(permit.waited, at.saturating_sub(permit.admitted_at()));
+            self.gate.0.metrics.time(permit, at.saturating_sub(permit.admitted_at()));
         }
         self.outcome
     }
@@ -64,7 +107,7 @@ impl Drop for Slot {
         let now = self.gate.now();
         let outcome = self.take_sample(now);
         if let Some(permit) = self.permit.take() {
-            self.gate.0.core.complete(now, permit, outcome);
+            self.core().complete(now, permit, outcome);
         }
     }
 }

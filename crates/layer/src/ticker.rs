@@ -4,7 +4,7 @@ use std::sync::Weak;
 use std::time::Duration;
 
 use alse_shed::Status;
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
 use crate::gate::Shared;
@@ -12,46 +12,60 @@ use crate::gate::Shared;
 const TIMER_RESOLUTION: Duration = Duration::from_millis(1);
 const LOG_EVERY: Duration = Duration::from_secs(1);
 
-pub(crate) async fn run(shared: Weak<Shared>, period: Duration) {
-    let mut ticks = interval(period.max(TIMER_RESOLUTION));
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    let (mut logged, mut logged_at) = (Logged::default(), Duration::ZERO);
-    loop {
-        ticks.tick().await;
-        let Some(shared) = shared.upgrade() else { return };
+pub(crate) async fn run(weak: Weak<Shared>) {
+    let (mut logged, mut log_at, mut due) = (Vec::<Status>::new(), Duration::ZERO, Instant::now());
+    while let Some(shared) = weak.upgrade() {
         let now = shared.now();
-        shared.core.tick(now);
-        if now >= logged_at + LOG_EVERY {
-            logged.update(&shared.core.status());
-            logged_at = now;
+        shared.pipeline.tick(now);
+        if now >= log_at {
+            let statuses: Vec<Status> = shared.pipeline.gates.iter().map(|core| core.status()).collect();
+            let policy = shared.policy.load();
+            let phases =
+                std::iter::once(None).chain(policy.phases.iter().map(|(name, _)| Some(name.as_str())));
+            logged
+                .iter()
+                .zip(&statuses)
+                .zip(phases)
+                .for_each(|((old, new), phase)| log_changes(phase, old, new));
+            (logged, log_at) = (statuses, now + LOG_EVERY);
         }
+        let period = shared.pipeline.period().max(TIMER_RESOLUTION);
+        due = (due + period).max(Instant::now() + period / 2);
+        drop(shared);
+        sleep_until(due).await;
     }
 }
 
-#[derive(Default)]
-struct Logged {
-    overloaded: bool,
-    target_unreachable: bool,
-}
-
-impl Logged {
-    fn update(&mut self, status: &Status) {
-        let &Status { limit, shedding_ratio, offered_per_second, latency_seconds, target_seconds, .. } =
-            status;
-        match (self.overloaded, status.overloaded) {
-            (false, true) if status.observe => {
-                warn!(limit, shedding_ratio, offered_per_second, "overloaded: would shed")
-            }
-            (false, true) => warn!(limit, shedding_ratio, offered_per_second, "overloaded: shedding"),
-            (true, false) => info!(limit, "no longer overloaded"),
-            _ => {}
+fn log_changes(phase: Option<&str>, old: &Status, new: &Status) {
+    let &Status { limit, shedding_ratio, offered_per_second, latency_seconds, target_seconds, .. } = new;
+    match (old.overloaded, new.overloaded) {
+        (false, true) if new.observe => {
+            warn!(phase, limit, shedding_ratio, offered_per_second, "overloaded: would shed")
         }
-        if status.target_unreachable && !self.target_unreachable {
-            warn!(
-                latency_seconds,
-                target_seconds, "the service misses the target even unloaded; serving at capacity"
-            );
-        }
-        *self = Self { overloaded: status.overloaded, target_unreachable: status.target_unreachable };
+        (false, true) => warn!(phase, limit, shedding_ratio, offered_per_second, "overloaded: shedding"),
+        (true, false) => info!(phase, limit, "no longer overloaded"),
+        _ => {}
+    }
+    if new.target_unreachable && !old.target_unreachable {
+        warn!(
+            phase,
+            latency_seconds,
+            target_seconds,
+            "the service misses the target even unloaded; serving at capacity"
+        );
+    }
+    if new.ceiling_costs_target && !old.ceiling_costs_target {
+        warn!(
+            phase,
+            latency_seconds,
+            target_seconds,
+            "max_shed puts the target out of reach: raise it, or add capacity"
+        );
+    }
+    if new.brownout_stage != old.brownout_stage {
+        info!(phase, stage = new.brownout_stage, "the brownout stage changed");
+    }
+    if new.regime_shifts > old.regime_shifts {
+        info!(phase, latency_seconds, offered_per_second, "regime shift: the controllers start afresh");
     }
 }

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use alse_layer::{Arrival, Gate, Slot};
+use alse_layer::{Arrival, Gate, Policy, Slot};
 use alse_shed::{Outcome, Settings, Target};
 use prometheus::Registry;
 use tokio::time::sleep;
@@ -13,12 +13,12 @@ const TARGET: Duration = Duration::from_millis(200);
 
 /// A gate past its start, and every one of its slots.
 async fn full_gate() -> (Gate, Vec<Slot>) {
-    let gate = Gate::start(Settings::new(Target::p95(TARGET)), &Registry::new()).unwrap();
-    gate.admit(Arrival::default()).await.unwrap().set_outcome(Outcome::Success);
+    let gate = Gate::start(Policy::new(Settings::new(Target::p95(TARGET))), &Registry::new()).unwrap();
+    gate.admit(&Arrival::default()).await.unwrap().set_outcome(Outcome::Success);
     sleep(TARGET).await;
     let mut slots = Vec::new();
     for _ in 0..gate.status().limit {
-        slots.push(gate.admit(Arrival::default()).await.unwrap());
+        slots.push(gate.admit(&Arrival::default()).await.unwrap());
     }
     (gate, slots)
 }
@@ -38,7 +38,8 @@ async fn a_waiter_that_leaves_before_or_just_after_its_turn_keeps_no_slot() {
         let (gate, slots) = full_gate().await;
         let mut slots = Some(slots);
         {
-            let waiter = pin!(gate.admit(Arrival::default()));
+            let arrival = Arrival::default();
+            let waiter = pin!(gate.admit(&arrival));
             assert!(waiter.poll(&mut Context::from_waker(Waker::noop())).is_pending());
             if !leaves_first {
                 slots = None;

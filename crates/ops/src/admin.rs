@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::{Query, State};
@@ -32,8 +33,8 @@ pub struct Admin {
 }
 
 pub enum Role {
-    /// It serves its running totals to scalers.
-    Gate(Report),
+    /// It serves its running totals to scalers, and has routes of its own.
+    Gate { demand: Report, routes: Router },
     /// It publishes the board as metrics.
     Scaler,
 }
@@ -45,6 +46,10 @@ struct Choice {
 
 impl Admin {
     pub async fn serve(self, listener: TcpListener) -> io::Result<()> {
+        let own = match &self.role {
+            Role::Gate { routes, .. } => routes.clone(),
+            Role::Scaler => Router::new(),
+        };
         let routes = Router::new()
             .route("/", get(page))
             .route("/healthz", get("ok\n"))
@@ -53,7 +58,8 @@ impl Admin {
             .route("/demand", get(demand))
             .route("/metrics", get(metrics))
             .fallback((StatusCode::NOT_FOUND, "Try /, /healthz, /readyz, /status or /metrics.\n"));
-        axum::serve(listener, routes.with_state(Arc::new(self))).await
+        let routes = routes.with_state(Arc::new(self)).merge(own);
+        axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await
     }
 
     fn metrics(&self) -> prometheus::Result<String> {
@@ -98,7 +104,7 @@ async fn readiness(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
 
 async fn demand(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     match &admin.role {
-        Role::Gate(demand) => Ok(Json(demand())),
+        Role::Gate { demand, .. } => Ok(Json(demand())),
         Role::Scaler => Err((StatusCode::NOT_FOUND, "This is a scaler, not a gate.\n")),
     }
 }

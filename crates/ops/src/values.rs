@@ -103,6 +103,15 @@ value!(Share(f64), "a share from 0.5 to 0.9999, such as 0.99", |text| {
     text.parse().ok().filter(|share| (0.5..=0.9999).contains(share))
 });
 
+value!(Ratio(f64), "a share from 0 to 1, such as 0.15 or \"15%\"", |text| {
+    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |percent| (percent.trim_end(), 100.0));
+    Some(number.parse::<f64>().ok()? / whole).filter(|ratio| (0.0..=1.0).contains(ratio))
+});
+
+value!(Network(ipnet::IpNet), "a network or an address, such as 10.0.0.0/8 or ::1", |text| {
+    text.parse().ok().or_else(|| Some(text.parse::<IpAddr>().ok()?.into()))
+});
+
 value!(Amount(f64), "a number over 0, such as 120 or 0.05", |text| {
     text.parse().ok().filter(|amount| (1e-9..1e15).contains(amount))
 });

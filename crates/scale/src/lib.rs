@@ -5,6 +5,7 @@
 mod bounds;
 mod capacity;
 mod decision;
+mod deploys;
 mod evidence;
 mod incident;
 mod memory;

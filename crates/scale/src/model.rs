@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::deploys::Deploys;
 use crate::incident::Incident;
 use crate::sample::Reading;
 use crate::{CapacityCurve, Evidence, Objective, queueing};
@@ -24,6 +25,7 @@ pub(crate) struct FleetModel {
     pub incident: Option<Incident>,
     /// Over the target.
     pub base_latency: Option<f64>,
+    deploys: Deploys,
     since_aged: Duration,
     since_rebuilt: Duration,
 }
@@ -55,6 +57,9 @@ impl FleetModel {
             {
                 self.evidence.forget_above(load);
                 is_news = true;
+            }
+            if may_learn && self.deploys.has_shifted(&reading) {
+                (self.evidence, self.base_latency, is_news) = (Evidence::default(), None, true);
             }
             if reading.latency > 0.0 {
                 self.base_latency = Some(reading.latency.min(self.base_latency.unwrap_or(1.0) * BASE_CREEP));

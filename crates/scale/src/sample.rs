@@ -12,6 +12,8 @@ const STRAY_SHEDDING: f64 = 0.0002;
 /// A gate that refuses this share of what reaches it is saturated.
 const SATURATED: f64 = 0.1;
 
+const JUST_LATE: f64 = 1.01;
+
 /// The interval that ends at `time`. A measurement that is missing, negative or NaN is unknown.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sample {
@@ -24,6 +26,8 @@ pub struct Sample {
     pub is_warming: bool,
     /// Part of the demand is an estimate, so nothing is learned of capacity and nothing shrinks.
     pub is_partial: bool,
+    /// Some answers were cut down to cope, which misses QoS however quick they were.
+    pub is_degraded: bool,
     /// Served and shed together, in any unit of demand.
     pub offered: Option<f64>,
     pub shed: Option<f64>,
@@ -104,7 +108,9 @@ impl Sample {
             }
             Objective::Load(most) => offered / f64::from(ready) / most,
         };
-        let (capacity, cpu) = (known(self.capacity), known(self.cpu));
+        let is_judged_by_latency = matches!(objective, Objective::Latency(_));
+        let latency = if self.is_degraded && is_judged_by_latency { latency.max(JUST_LATE) } else { latency };
+        let (capacity, cpu) = (known(self.capacity).filter(|_| !self.is_degraded), known(self.cpu));
         Some(Reading { ready, offered, shed: shed.min(offered), capacity, latency, cpu })
     }
 }

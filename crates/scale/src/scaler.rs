@@ -106,6 +106,7 @@ fn mean(polls: &[Sample]) -> Sample {
         latency: of(|poll| poll.latency),
         cpu: of(|poll| poll.cpu),
         is_partial: polls.iter().any(|poll| poll.is_partial),
+        is_degraded: polls.iter().any(|poll| poll.is_degraded),
         ..polls[polls.len() - 1]
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::Tenant;
+use crate::accounts::Tab;
+use crate::{Kind, Request, Tenant};
 
 pub type Decision = Result<Permit, Refusal>;
 
@@ -27,9 +28,16 @@ pub struct Permit {
     pub basis: Basis,
     /// How long the request was queued.
     pub waited: Duration,
+    /// Its budget. The host sets it to what was really used, where it learns that.
+    pub tokens: u32,
     pub(crate) admitted_at: Duration,
     pub(crate) tenant: Tenant,
+    pub(crate) kind: Kind,
     pub(crate) holds: Holding,
+    pub(crate) cost: Option<f32>,
+    pub(crate) route_target: Option<Duration>,
+    pub(crate) tenant_target: Option<Duration>,
+    pub(crate) tab: Option<Box<Tab>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +48,28 @@ pub(crate) enum Holding {
 }
 
 impl Permit {
+    /// It is not worth anything until a slot has been taken for it.
+    pub(crate) fn draft(now: Duration, request: &Request) -> Self {
+        Self {
+            basis: Basis::FreeSlot,
+            waited: Duration::ZERO,
+            tokens: request.tokens,
+            admitted_at: now,
+            tenant: request.tenant,
+            kind: request.kind,
+            holds: Holding::Slot,
+            cost: request.route.and_then(|route| route.cost),
+            route_target: request.route.and_then(|route| route.target),
+            tenant_target: request.terms().target,
+            tab: None,
+        }
+    }
+
+    /// Its route's or its tenant's, if either has one.
+    pub fn target(&self) -> Option<Duration> {
+        self.route_target.or(self.tenant_target)
+    }
+
     pub fn admitted_at(&self) -> Duration {
         self.admitted_at
     }
@@ -50,9 +80,11 @@ impl Permit {
 pub enum Basis {
     FreeSlot,
     Queued,
-    HealthCheck,
+    Exempt,
     /// The gate only observes; it would have refused for this reason.
     Observed(Reason),
+    /// No slot came free, and a ceiling on shedding forbade a refusal.
+    Ceiling,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,51 +94,65 @@ pub struct Refusal {
     pub retry_after: Duration,
 }
 
-/// Why a request was refused.
+impl From<Reason> for Refusal {
+    fn from(reason: Reason) -> Self {
+        Self { reason, retry_after: Duration::from_secs(1) }
+    }
+}
+
+/// Why a request was refused. `docs/proxy.md` explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
-    /// More is offered at this priority than the service can do.
     Overload,
-    /// Higher priorities take the capacity.
     Priority,
-    /// The tenant is over its fair share.
     TenantShare,
     QueueTimeout,
     QueueFull,
-    /// The client's own deadline would pass before an answer.
     Deadline,
     StreamBudget,
     CircuitOpen,
+    Heavy,
+    RouteCap,
+    TenantBudget,
+    RateQuota,
+    TokenQuota,
+    MinimumShed,
+    Calibration,
 }
 
 impl Reason {
-    pub const ALL: [Self; 8] = [
-        Self::Overload,
-        Self::Priority,
-        Self::TenantShare,
-        Self::QueueTimeout,
-        Self::QueueFull,
-        Self::Deadline,
-        Self::StreamBudget,
-        Self::CircuitOpen,
+    /// In order of declaration.
+    pub const ALL: [(Self, &str); 15] = [
+        (Self::Overload, "overload"),
+        (Self::Priority, "priority"),
+        (Self::TenantShare, "tenant_share"),
+        (Self::QueueTimeout, "queue_timeout"),
+        (Self::QueueFull, "queue_full"),
+        (Self::Deadline, "deadline"),
+        (Self::StreamBudget, "stream_budget"),
+        (Self::CircuitOpen, "circuit_open"),
+        (Self::Heavy, "heavy"),
+        (Self::RouteCap, "route_cap"),
+        (Self::TenantBudget, "tenant_budget"),
+        (Self::RateQuota, "rate_quota"),
+        (Self::TokenQuota, "token_quota"),
+        (Self::MinimumShed, "minimum_shed"),
+        (Self::Calibration, "calibration"),
     ];
 
-    /// A budget that the user set ran out, which more replicas would not change.
+    /// The tenant has used up what it was given.
     pub fn is_quota(self) -> bool {
-        self == Self::StreamBudget
+        matches!(self, Self::TenantBudget | Self::RateQuota | Self::TokenQuota)
+    }
+
+    /// It follows from what the user set, which more replicas would not change.
+    pub fn is_by_choice(self) -> bool {
+        self.is_quota()
+            || matches!(self, Self::StreamBudget | Self::RouteCap | Self::MinimumShed | Self::Calibration)
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Overload => "overload",
-            Self::Priority => "priority",
-            Self::TenantShare => "tenant_share",
-            Self::QueueTimeout => "queue_timeout",
-            Self::QueueFull => "queue_full",
-            Self::Deadline => "deadline",
-            Self::StreamBudget => "stream_budget",
-            Self::CircuitOpen => "circuit_open",
-        }
+        Self::ALL[self as usize].1
     }
 }
 

@@ -1,130 +1,128 @@
 //! Enforces the limit. A request that finds a free slot touches only atomics; the rest take the lock.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use alse_control::relative_error;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
-use crate::contention::{Conditions, Contention};
+use crate::accounts::Accounts;
+use crate::contention::Contention;
+use crate::costs::Costs;
 use crate::decision::Holding;
-use crate::limit::{LATENCY_AFTER_CUT, Limiter, Observation};
-use crate::meter::{Meter, RecentMean};
-use crate::{Admission, Basis, Kind, Outcome, Permit, Reason, Refusal, Request, Settings, Status, Waiter};
-
-/// The requests over which the mean slot time is taken.
-const HOLD_MEMORY: f64 = 64.0;
+use crate::loops::Loops;
+use crate::meter::Meter;
+use crate::probe::Probe;
+use crate::slots::Slots;
+use crate::{
+    Admission, Basis, Kind, Outcome, Permit, Priority, Reason, Refusal, Request, Settings, Status, Totals,
+    Waiter,
+};
 
 #[derive(Debug)]
 pub struct Gate<W> {
-    settings: Settings,
-    limit: AtomicU32,
-    in_flight: AtomicU32,
-    streams: AtomicU32,
-    /// Mirrors the queue's length. An arrival raises it and then looks for a slot, a completion frees a
-    /// slot and then reads it, and `SeqCst` makes sure that one of the two sees the other.
-    queued: AtomicU32,
-    /// Whether any request has found no free slot since the last tick.
-    reached: AtomicBool,
+    settings: RwLock<Settings>,
+    slots: Slots,
     meter: Meter,
-    locked: Mutex<Locked<W>>,
-}
-
-#[derive(Debug)]
-struct Locked<W> {
-    limiter: Limiter,
-    contention: Contention<W>,
+    costs: Costs,
+    accounts: Arc<Accounts>,
+    probe: Probe,
+    /// Copies of the loops' outputs. The first is `f64` bits.
+    strain: AtomicU64,
+    stage: AtomicU32,
     /// Slots of cancelled requests, each with the time at which the service has probably finished.
-    lingering: Vec<(Duration, Permit)>,
-    hold: RecentMean,
-    last_tick: Duration,
-    last_in_flight: u32,
+    lingering: Mutex<Vec<(Duration, Permit)>>,
+    pub(crate) loops: Mutex<Loops<W>>,
 }
 
 impl<W: Waiter> Gate<W> {
     /// A gate whose clock starts at zero.
     pub fn new(settings: Settings) -> Self {
-        let limiter = Limiter::new(settings.target, settings.observe);
+        Self::sharing(settings, Arc::default())
+    }
+
+    pub(crate) fn sharing(settings: Settings, accounts: Arc<Accounts>) -> Self {
+        let (loops, (probe, strain, stage, lingering)) = (Loops::new(&settings), Default::default());
         Self {
-            limit: AtomicU32::new(limiter.limit()),
-            in_flight: AtomicU32::new(0),
-            streams: AtomicU32::new(0),
-            queued: AtomicU32::new(0),
-            reached: AtomicBool::new(false),
+            settings: settings.into(),
+            slots: Slots::new(loops.limit()),
             meter: Meter::new(settings.target.latency),
-            locked: Mutex::new(Locked {
-                limiter,
-                contention: Contention::new(settings.target.latency),
-                lingering: Vec::new(),
-                hold: RecentMean::over(HOLD_MEMORY),
-                last_tick: Duration::ZERO,
-                last_in_flight: 0,
-            }),
-            settings,
+            costs: Costs::new(),
+            accounts,
+            probe,
+            strain,
+            stage,
+            lingering,
+            loops: loops.into(),
         }
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.settings
+    pub fn settings(&self) -> Settings {
+        *self.settings.read()
+    }
+
+    /// Requests that are queued or in flight are not disturbed.
+    pub fn reconfigure(&self, settings: Settings) {
+        let loops = &mut self.loops.lock();
+        let old = std::mem::replace(&mut *self.settings.write(), settings);
+        self.meter.set_target(settings.target.latency);
+        loops.reconfigure(&old, &settings, self.slots.in_flight.load(SeqCst));
+        self.slots.limit.store(loops.limit(), SeqCst);
     }
 
     /// Decides on an arrival. `waiter` is called only if the request is queued.
     pub fn admit(&self, now: Duration, request: Request, waiter: impl FnOnce() -> W) -> Admission {
-        let permit = |basis, holds| {
-            let permit =
-                Permit { basis, waited: Duration::ZERO, admitted_at: now, tenant: request.tenant, holds };
-            Admission::Decided(Ok(permit))
-        };
-        if request.kind == Kind::HealthCheck {
-            return permit(Basis::HealthCheck, Holding::Nothing);
+        let mut permit = Permit::draft(now, &request);
+        if request.kind.bypasses() {
+            return Admission::Decided(Ok(Permit {
+                basis: Basis::Exempt,
+                holds: Holding::Nothing,
+                ..permit
+            }));
         }
-        let no_stream_left =
-            request.kind == Kind::Stream && self.streams.load(Relaxed) >= self.settings.max_streams;
-        if !no_stream_left && self.queued.load(SeqCst) == 0 && self.take_slot() {
-            return permit(Basis::FreeSlot, Holding::Slot);
-        }
-
-        let contention = &mut self.locked.lock().contention;
-        if !no_stream_left {
-            self.reached.store(true, Relaxed);
-        }
-        let cost = self.meter.cost(request.tenant);
-        if self.settings.observe {
-            self.in_flight.fetch_add(1, SeqCst);
-            let reason =
-                if no_stream_left { Some(Reason::StreamBudget) } else { contention.observe(&request, cost) };
-            return permit(reason.map_or(Basis::FreeSlot, Basis::Observed), Holding::Slot);
-        }
-        let queued = if no_stream_left {
-            Err(Reason::StreamBudget)
-        } else {
-            contention.join(now, &request, cost, self.meter.usual(), waiter)
-        };
-        match queued {
-            Ok(()) => {
-                self.dispatch(now, contention);
-                Admission::Queued
+        match self.screen(now, &request, &mut permit) {
+            Ok(()) if self.slots.queued.load(SeqCst) == 0 && self.slots.take() => {
+                Admission::Decided(Ok(permit))
             }
-            Err(reason) => Admission::Decided(Err(Refusal { reason, retry_after: contention.retry_after() })),
+            Ok(()) => self.contend(now, &request, permit, waiter),
+            Err(refusal) if self.settings().observe => {
+                self.wave_through(permit, Basis::Observed(refusal.reason))
+            }
+            Err(refusal) => Admission::Decided(Err(refusal)),
         }
     }
 
+    /// Takes a slot for work that is under way, and so cannot be refused. `earlier` hands over what it owes.
+    pub fn take_over(&self, now: Duration, earlier: &mut Permit) -> Permit {
+        if self.slots.overdraw() {
+            self.slots.reached.store(true, Relaxed);
+        }
+        let (waited, holds) = (Duration::ZERO, Holding::Slot);
+        Permit { waited, admitted_at: now, holds, tenant_target: None, tab: earlier.tab.take(), ..*earlier }
+    }
+
+    /// The brownout stage at which to serve a request now: 0 for none.
+    pub fn stage(&self, priority: Priority) -> u32 {
+        if priority == Priority::Critical { 0 } else { self.stage.load(Relaxed) }
+    }
+
     /// Takes a permit back when its response has ended, or its request has failed or gone.
-    pub fn complete(&self, now: Duration, permit: Permit, outcome: Outcome) {
+    pub fn complete(&self, now: Duration, mut permit: Permit, outcome: Outcome) {
+        if let Some(tab) = permit.tab.take() {
+            tab.settle(permit.tokens);
+        }
+        if permit.kind == Kind::Generation {
+            self.costs.charge_tokens(&permit);
+        }
         match permit.holds {
             Holding::Nothing => {}
-            Holding::Stream => drop(self.streams.fetch_sub(1, Relaxed)),
-            Holding::Slot => {
-                // A service usually goes on working after its client has left.
-                let done_at = permit.admitted_at + self.meter.usual().min(self.settings.target.latency / 2);
-                if outcome == Outcome::Cancelled && now < done_at {
-                    self.locked.lock().lingering.push((done_at, permit));
-                } else {
-                    self.meter.record(permit.tenant, now.saturating_sub(permit.admitted_at), outcome);
-                    self.free_slot(now);
-                }
+            Holding::Stream => drop(self.slots.streams.fetch_sub(1, Relaxed)),
+            Holding::Slot if outcome == Outcome::Cancelled && now < self.probable_end(&permit) => {
+                let end = self.probable_end(&permit);
+                self.lingering.lock().push((end, permit));
             }
+            Holding::Slot => self.release(now, &permit, now, outcome),
         }
     }
 
@@ -141,99 +139,114 @@ impl<W: Waiter> Gate<W> {
             return true;
         }
         permit.holds = Holding::Stream;
-        self.meter.record(permit.tenant, first_byte.saturating_sub(permit.admitted_at), outcome);
-        self.free_slot(now);
-        self.streams.fetch_add(1, Relaxed) < self.settings.max_streams || self.settings.observe
+        self.release(now, permit, first_byte, outcome);
+        let settings = self.settings();
+        self.slots.streams.fetch_add(1, Relaxed) < settings.max_streams || settings.observe
     }
 
     /// Runs the feedback loops and expires waiters. Call it every [`Settings::tick`].
     pub fn tick(&self, now: Duration) {
-        let locked = &mut *self.locked.lock();
-        let dt = now.saturating_sub(locked.last_tick);
-        if dt.is_zero() {
+        let loops = &mut *self.loops.lock();
+        if now <= loops.last_tick {
             return;
         }
-        locked.last_tick = now;
-        for (_, permit) in locked.lingering.extract_if(.., |(done_at, _)| *done_at <= now) {
-            self.meter.record(permit.tenant, now.saturating_sub(permit.admitted_at), Outcome::Ignore);
-            self.in_flight.fetch_sub(1, SeqCst);
+        for (_, permit) in self.lingering.lock().extract_if(.., |(end, _)| *end <= now) {
+            self.measure(&permit, now, Outcome::Ignore);
+            self.slots.free();
         }
+        let settings = self.settings();
+        loops.tick(now, &settings, &self.slots, &self.meter);
+        self.strain.store(loops.strain.value().to_bits(), Relaxed);
+        self.stage.store(if settings.observe { 0 } else { loops.stage }, Relaxed);
+        self.dispatch(now, &mut loops.contention);
+    }
 
-        let (counts, in_flight, queued) =
-            (self.meter.drain(), self.in_flight.load(SeqCst), self.queued.load(SeqCst));
-        // Counted from the slots, so that the common path needs no counter of its own.
-        let admitted = (counts.released + in_flight).saturating_sub(locked.last_in_flight);
-        locked.last_in_flight = in_flight;
-        locked.hold.add(counts.held, counts.released.into());
-        let reached = self.reached.swap(false, Relaxed) || queued > 0;
-        locked.limiter.step(&Observation {
-            now,
-            dt: dt.div_duration_f64(self.settings.target.latency),
-            in_flight,
-            queued,
-            reached,
-            overloaded: locked.contention.is_overloaded(),
-            counts,
-        });
-        self.limit.store(locked.limiter.limit(), SeqCst);
-        self.meter.set_means(locked.limiter.profile().mean(), locked.hold.value());
-
-        let conditions = Conditions {
-            limit: locked.limiter.limit(),
-            growing: locked.limiter.is_growing(),
-            // When only observing, the service's own queue inflates the real hold time.
-            hold: if self.settings.observe { Some(LATENCY_AFTER_CUT) } else { locked.hold.value() },
-            slack: locked.limiter.profile().slack(),
-            admitted,
-            observed_excess: (self.settings.observe && reached)
-                .then(|| in_flight.saturating_sub(locked.limiter.limit())),
-        };
-        locked.contention.tick(now, dt, &conditions);
-        self.dispatch(now, &mut locked.contention);
+    /// Sheds `ratio` of what is offered for the next two seconds, even with slots free, but nothing critical.
+    pub fn probe(&self, now: Duration, ratio: f64) -> Totals {
+        let Status { in_flight, queued, overloaded, .. } = self.status();
+        let totals = self.probe.hold(now, ratio);
+        Totals { backlog: (in_flight + queued).into(), overloaded, ..totals }
     }
 
     pub fn status(&self) -> Status {
-        let Locked { limiter, contention, hold, .. } = &*self.locked.lock();
-        let target_seconds = self.settings.target.latency.as_secs_f64();
-        Status {
-            percentile: self.settings.target.percentile,
-            target_seconds,
-            latency_seconds: limiter.profile().tail().map(|tail| tail * target_seconds),
-            controller_error: limiter.profile().tail().and_then(|tail| relative_error(tail, 1.0)),
-            target_unreachable: limiter.profile().is_target_unreachable(),
-            observe: self.settings.observe,
-            limit: limiter.limit(),
-            limit_activity: limiter.activity(),
-            in_flight: self.in_flight.load(SeqCst),
-            streams: self.streams.load(Relaxed),
-            queued: self.queued.load(SeqCst),
-            overloaded: contention.is_overloaded(),
-            shedding_ratio: contention.shedding_ratio(),
-            offered_per_second: contention.offered() / target_seconds,
-            capacity_per_second: hold.value().map(|hold| f64::from(limiter.limit()) / hold / target_seconds),
+        self.loops.lock().status(&self.settings(), &self.slots)
+    }
+
+    /// Applies what holds whether or not a slot is free.
+    fn screen(&self, now: Duration, request: &Request, permit: &mut Permit) -> Result<(), Refusal> {
+        if request.kind.is_stream() && self.slots.streams.load(Relaxed) >= self.settings().max_streams {
+            return Err(Reason::StreamBudget.into());
+        }
+        permit.tab = self.accounts.open(now, request, f64::from_bits(self.strain.load(Relaxed)))?;
+        if self.probe.sheds(now, request) { Err(Reason::Calibration.into()) } else { Ok(()) }
+    }
+
+    fn contend(
+        &self,
+        now: Duration,
+        request: &Request,
+        permit: Permit,
+        waiter: impl FnOnce() -> W,
+    ) -> Admission {
+        let contention = &mut self.loops.lock().contention;
+        self.slots.reached.store(true, Relaxed);
+        let cost = self.costs.of(request.tenant);
+        if self.settings().observe {
+            return self.wave_through(
+                permit,
+                contention.observe(request, cost).map_or(Basis::FreeSlot, Basis::Observed),
+            );
+        }
+        match contention.join(request, permit, cost, self.meter.usual(), waiter) {
+            Ok(()) => {
+                self.dispatch(now, contention);
+                Admission::Queued
+            }
+            Err(reason) => Admission::Decided(Err(Refusal { reason, retry_after: contention.retry_after() })),
         }
     }
 
-    fn take_slot(&self) -> bool {
-        let limit = self.limit.load(SeqCst);
-        self.in_flight.fetch_update(SeqCst, SeqCst, |taken| (taken < limit).then(|| taken + 1)).is_ok()
+    fn wave_through(&self, permit: Permit, basis: Basis) -> Admission {
+        self.slots.overdraw();
+        Admission::Decided(Ok(Permit { basis, ..permit }))
     }
 
-    fn free_slot(&self, now: Duration) {
-        self.in_flight.fetch_sub(1, SeqCst);
-        if self.queued.load(SeqCst) > 0 {
-            self.dispatch(now, &mut self.locked.lock().contention);
+    /// A service usually goes on working after its client has left.
+    fn probable_end(&self, permit: &Permit) -> Duration {
+        permit.admitted_at + self.meter.usual().min(self.settings().target.latency / 2)
+    }
+
+    fn measure(&self, permit: &Permit, until: Duration, outcome: Outcome) -> Duration {
+        let held = until.saturating_sub(permit.admitted_at);
+        self.meter.record(held, permit.route_target, outcome);
+        if permit.kind != Kind::Generation {
+            self.costs.charge_time(permit, self.meter.relative(held));
+        }
+        held
+    }
+
+    fn release(&self, now: Duration, permit: &Permit, until: Duration, outcome: Outcome) {
+        let held = self.measure(permit, until, outcome);
+        if outcome == Outcome::Success {
+            self.probe.time(permit.waited, held);
+            if permit.basis == Basis::Queued && permit.tenant_target.is_some() {
+                self.loops.lock().contention.promises.note(permit, held);
+            }
+        }
+        self.slots.free();
+        if self.slots.queued.load(SeqCst) > 0 {
+            self.dispatch(now, &mut self.loops.lock().contention);
         }
     }
 
     /// Gives free slots to waiters.
     fn dispatch(&self, now: Duration, contention: &mut Contention<W>) {
-        self.queued.store(contention.len(), SeqCst);
-        while contention.len() > 0 && self.take_slot() {
+        self.slots.queued.store(contention.len(), SeqCst);
+        while contention.len() > 0 && self.slots.take() {
             if !contention.serve_next(now) {
-                self.in_flight.fetch_sub(1, SeqCst);
+                self.slots.free();
             }
         }
-        self.queued.store(contention.len(), SeqCst);
+        self.slots.queued.store(contention.len(), SeqCst);
     }
 }

@@ -3,20 +3,37 @@
 //! It has no clock and no I/O. The host tells a [`Gate`] of each arrival and completion, calls
 //! [`Gate::tick`] at a steady pace, and passes the time since any fixed origin with each call.
 
+mod accounts;
 mod breaker;
+pub mod calibration;
 mod contention;
+mod costs;
 mod decision;
 mod gate;
 mod limit;
+mod lineages;
+mod loops;
 mod meter;
+mod pipeline;
+mod probe;
+mod recent;
+mod regime;
 mod request;
 mod settings;
+mod slots;
 mod status;
+mod strain;
+mod terms;
 
 pub use breaker::Breaker;
 pub use decision::{Admission, Basis, Decision, Outcome, Permit, Reason, Refusal, Waiter};
 pub use gate::Gate;
 pub use limit::Activity;
-pub use request::{Kind, Priority, Request, Tenant};
-pub use settings::{Percentile, Settings, Target};
+pub use lineages::{Lineage, Lineages};
+pub use pipeline::Pipeline;
+pub use probe::Totals;
+pub use recent::Recent;
+pub use request::{Kind, Priority, Progress, Request, Tenant};
+pub use settings::{Baseline, Percentile, Settings, Target};
 pub use status::Status;
+pub use terms::{Cap, Quota, RouteTerms, Terms};

@@ -6,19 +6,16 @@ use std::time::Duration;
 
 use alse_control::Histogram;
 
-use crate::{Outcome, Tenant};
+use crate::Outcome;
 
 /// An error is instant if it took less than this share of a usual call, and of the target.
 const INSTANT_OF_USUAL: f64 = 0.25;
 const INSTANT_OF_TARGET: f64 = 0.05;
-/// The weight of one request in its tenant's cost.
-const COST_BLEND: f32 = 1.0 / 64.0;
-const COST_RANGE: (f32, f32) = (0.01, 100.0);
 
 /// One tick's worth. Times here, and in the loops that read it, are in multiples of the latency target.
 #[derive(Debug)]
 pub(crate) struct Counts {
-    /// Of the requests that the service did work for.
+    /// Of the requests that the service did work for. One whose route has its own target is measured by that.
     pub latencies: Histogram,
     pub latency_sum: f64,
     /// Late failures and late cancels.
@@ -33,7 +30,7 @@ pub(crate) struct Counts {
 /// A request gives a latency sample or counts as one of the others.
 #[derive(Debug)]
 pub(crate) struct Meter {
-    target_nanos: f64,
+    target_nanos: AtomicU64,
     latencies: [AtomicU32; Histogram::BUCKETS],
     latency_nanos: AtomicU64,
     overloads: AtomicU32,
@@ -43,14 +40,12 @@ pub(crate) struct Meter {
     /// The mean latency, and the mean time for which a slot is held, as of the last tick.
     usual_nanos: AtomicU64,
     hold_nanos: AtomicU64,
-    /// Each tenant's slot time a request over everyone's, as `f32` bits.
-    costs: Box<[AtomicU32]>,
 }
 
 impl Meter {
     pub fn new(target: Duration) -> Self {
         Self {
-            target_nanos: target.as_nanos() as f64,
+            target_nanos: AtomicU64::new(target.as_nanos() as u64),
             latencies: array::from_fn(|_| AtomicU32::new(0)),
             latency_nanos: AtomicU64::new(0),
             overloads: AtomicU32::new(0),
@@ -59,18 +54,17 @@ impl Meter {
             unsampled_nanos: AtomicU64::new(0),
             usual_nanos: AtomicU64::new(0),
             hold_nanos: AtomicU64::new(0),
-            costs: (0..Tenant::SHARES).map(|_| AtomicU32::new(1f32.to_bits())).collect(),
         }
     }
 
-    pub fn record(&self, tenant: Tenant, held: Duration, outcome: Outcome) {
+    pub fn record(&self, held: Duration, route_target: Option<Duration>, outcome: Outcome) {
         let nanos = held.as_nanos() as u64;
-        let latency = nanos as f64 / self.target_nanos;
-        self.charge(tenant, nanos);
+        let latency =
+            nanos as f64 / route_target.map_or(self.target_nanos(), |target| target.as_nanos() as f64);
         let unsampled = match outcome {
             Outcome::Success => None,
             _ if self.is_instant(nanos) => Some(&self.instant),
-            Outcome::Overload | Outcome::Cancelled if self.is_late(nanos) => {
+            Outcome::Overload | Outcome::Cancelled if latency >= 1.0 => {
                 self.overloads.fetch_add(1, Relaxed);
                 None
             }
@@ -86,29 +80,25 @@ impl Meter {
     }
 
     fn is_instant(&self, nanos: u64) -> bool {
-        let of_target = INSTANT_OF_TARGET * self.target_nanos;
+        let of_target = INSTANT_OF_TARGET * self.target_nanos();
         match self.usual_nanos.load(Relaxed) {
             0 => (nanos as f64) < of_target,
             usual => (nanos as f64) < of_target.min(INSTANT_OF_USUAL * usual as f64),
         }
     }
 
-    fn is_late(&self, nanos: u64) -> bool {
-        nanos as f64 >= self.target_nanos
-    }
-
-    fn charge(&self, tenant: Tenant, nanos: u64) {
+    /// `held` over the mean time for which a slot is held, if that is known.
+    pub fn relative(&self, held: Duration) -> Option<f32> {
         let hold = self.hold_nanos.load(Relaxed);
-        if hold > 0 {
-            // A lost update under a race costs one sample, which is cheaper than a retry loop.
-            let cost = self.cost(tenant) as f32;
-            let sample = (nanos as f32 / hold as f32).clamp(COST_RANGE.0, COST_RANGE.1);
-            self.costs[tenant.index()].store((cost + COST_BLEND * (sample - cost)).to_bits(), Relaxed);
-        }
+        (hold > 0).then(|| held.as_nanos() as u64 as f32 / hold as f32)
     }
 
-    pub fn cost(&self, tenant: Tenant) -> f64 {
-        f32::from_bits(self.costs[tenant.index()].load(Relaxed)).into()
+    pub fn set_target(&self, target: Duration) {
+        self.target_nanos.store(target.as_nanos() as u64, Relaxed);
+    }
+
+    fn target_nanos(&self) -> f64 {
+        self.target_nanos.load(Relaxed) as f64
     }
 
     /// The mean latency, or zero before any is known.
@@ -117,7 +107,7 @@ impl Meter {
     }
 
     pub fn set_means(&self, latency: Option<f64>, hold: Option<f64>) {
-        let nanos = |targets: Option<f64>| (targets.unwrap_or(0.0) * self.target_nanos) as u64;
+        let nanos = |targets: Option<f64>| (targets.unwrap_or(0.0) * self.target_nanos()) as u64;
         self.usual_nanos.store(nanos(latency), Relaxed);
         self.hold_nanos.store(nanos(hold), Relaxed);
     }
@@ -125,7 +115,7 @@ impl Meter {
     pub fn drain(&self) -> Counts {
         // Most buckets are empty, and a load is far cheaper than a swap.
         let take = |count: &AtomicU32| if count.load(Relaxed) == 0 { 0 } else { count.swap(0, Relaxed) };
-        let take_time = |nanos: &AtomicU64| nanos.swap(0, Relaxed) as f64 / self.target_nanos;
+        let take_time = |nanos: &AtomicU64| nanos.swap(0, Relaxed) as f64 / self.target_nanos();
         let latencies = Histogram::from_counts(self.latencies.each_ref().map(take));
         let latency_sum = take_time(&self.latency_nanos);
         let departed = latencies.len() as u32 + take(&self.unsampled);
@@ -159,6 +149,10 @@ impl RecentMean {
             self.sum = self.sum * kept + sum;
             self.count = self.count * kept + count;
         }
+    }
+
+    pub fn scale(&mut self, factor: f64) {
+        self.sum *= factor;
     }
 
     pub fn value(&self) -> Option<f64> {

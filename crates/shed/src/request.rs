@@ -3,8 +3,10 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
+use crate::{RouteTerms, Terms};
+
 /// Ordered by who is served first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Priority {
     Critical,
     High,
@@ -16,12 +18,9 @@ pub enum Priority {
 impl Priority {
     pub const ALL: [Self; 4] = [Self::Critical, Self::High, Self::Normal, Self::Low];
 
-    /// Ignores case. Anything unknown is `Normal`.
-    pub fn from_name(name: &[u8]) -> Self {
-        Self::ALL
-            .into_iter()
-            .find(|known| known.name().as_bytes().eq_ignore_ascii_case(name))
-            .unwrap_or_default()
+    /// Ignores case.
+    pub fn from_name(name: &[u8]) -> Option<Self> {
+        Self::ALL.into_iter().find(|known| known.name().as_bytes().eq_ignore_ascii_case(name))
     }
 
     pub fn name(self) -> &'static str {
@@ -34,10 +33,22 @@ impl Priority {
     }
 }
 
-/// One of a fixed number of fair shares. Ids are hashed onto them, so no number of ids costs memory.
-/// The default is the share of requests that name no tenant.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Tenant(u16);
+/// How much a request's lineage has already cost. Within a priority, ordered by who is served first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Progress {
+    Costly,
+    Begun,
+    #[default]
+    New,
+}
+
+/// The default is that of requests that name no tenant.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tenant {
+    pub(crate) id: u64,
+    /// Its fair share. Ids are hashed onto a fixed number of them, so no number of ids costs memory.
+    pub(crate) share: u32,
+}
 
 impl Tenant {
     pub const SHARES: usize = 1 << 14;
@@ -46,11 +57,18 @@ impl Tenant {
     pub fn from_id(id: &[u8], seed: u64) -> Self {
         let mut hasher = DefaultHasher::new();
         (seed, id).hash(&mut hasher);
-        Self(1 + (hasher.finish() % (Self::SHARES as u64 - 1)) as u16)
+        let id = hasher.finish();
+        Self { id, share: 1 + (id % (Self::SHARES as u64 - 1)) as u32 }
     }
 
+    /// For one that the user has named, and that so cannot be part of a flood of ids.
+    pub fn with_own_share(self) -> Self {
+        Self { share: (self.id >> 32) as u32 | 1 << 31, ..self }
+    }
+
+    /// Under [`SHARES`](Self::SHARES).
     pub fn index(self) -> usize {
-        self.0.into()
+        self.share as usize % Self::SHARES
     }
 }
 
@@ -60,15 +78,39 @@ pub enum Kind {
     Call,
     /// Known to stay open for long, so refused at once when the stream budget is spent.
     Stream,
-    /// Passes the gate unseen.
+    /// A stream whose latency is the time to its first token, and whose cost is its tokens.
+    Generation,
+    /// These two pass the gate unseen.
     HealthCheck,
+    Exempt,
+}
+
+impl Kind {
+    pub fn is_stream(self) -> bool {
+        matches!(self, Self::Stream | Self::Generation)
+    }
+
+    pub fn bypasses(self) -> bool {
+        matches!(self, Self::HealthCheck | Self::Exempt)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Request {
+pub struct Request<'a> {
     pub priority: Priority,
+    pub progress: Progress,
     pub tenant: Tenant,
     pub kind: Kind,
     /// How long the client says that it will wait.
     pub timeout: Option<Duration>,
+    /// The most that it will use, or 0 if it does not say.
+    pub tokens: u32,
+    pub terms: Option<&'a Terms>,
+    pub route: Option<&'a RouteTerms>,
+}
+
+impl Request<'_> {
+    pub(crate) fn terms(&self) -> &Terms {
+        self.terms.unwrap_or(&Terms::USUAL)
+    }
 }

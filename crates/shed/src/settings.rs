@@ -44,20 +44,40 @@ impl Target {
     }
 }
 
-#[derive(Clone, Debug)]
+/// What a calibration found.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Baseline {
+    /// At the knee.
+    pub concurrency: f64,
+    /// The geometric mean, with no queue in the service.
+    pub latency: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
     pub target: Target,
     /// How many long streams may be open beside the ordinary requests.
     pub max_streams: u32,
     /// Admit everything, and mark what would have been refused.
     pub observe: bool,
+    /// A ceiling on the shed ratio, which outranks the limit.
+    pub max_shed: f64,
+    pub brownout_stages: u32,
+    pub baseline: Option<Baseline>,
 }
 
 impl Settings {
     pub const DEFAULT_MAX_STREAMS: u32 = 5_000;
 
     pub fn new(target: Target) -> Self {
-        Self { target, max_streams: Self::DEFAULT_MAX_STREAMS, observe: false }
+        Self {
+            target,
+            max_streams: Self::DEFAULT_MAX_STREAMS,
+            observe: false,
+            max_shed: 1.0,
+            brownout_stages: 0,
+            baseline: None,
+        }
     }
 
     /// How often the host should call [`Gate::tick`](crate::Gate::tick).

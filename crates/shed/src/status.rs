@@ -14,6 +14,8 @@ pub struct Status {
     pub controller_error: Option<f64>,
     /// Shedding was tried and does not bring latency inside the target.
     pub target_unreachable: bool,
+    /// A ceiling on shedding is letting in more than the target allows.
+    pub ceiling_costs_target: bool,
     pub observe: bool,
     pub limit: u32,
     pub limit_activity: Activity,
@@ -23,6 +25,10 @@ pub struct Status {
     pub overloaded: bool,
     /// The share of offered work that is cut off.
     pub shedding_ratio: f64,
+    /// From 0 to 1. It tightens caps and sets the brownout stage.
+    pub strain: f64,
+    pub brownout_stage: u32,
+    pub regime_shifts: u64,
     pub offered_per_second: f64,
     /// The limit over the mean time that a request holds a slot.
     pub capacity_per_second: Option<f64>,

@@ -6,13 +6,20 @@ use std::thread;
 use std::time::Duration;
 
 use alse_shed::{
-    Admission, Decision, Gate, Kind, Outcome, Permit, Priority, Request, Settings, Target, Tenant, Waiter,
+    Admission, Decision, Gate, Kind, Outcome, Permit, Priority, Progress, Request, Settings, Target, Tenant,
+    Terms, Waiter,
 };
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 const TARGET: Duration = Duration::from_millis(200);
+
+static TERMS: [Terms; 3] = [
+    Terms { max_concurrency: Some(1), ..Terms::USUAL },
+    Terms { max_shed: 0.2, weight: 3.0, ..Terms::USUAL },
+    Terms { target: Some(Duration::from_millis(400)), min_shed: 0.1, ..Terms::USUAL },
+];
 
 struct Mailbox(Sender<Decision>);
 
@@ -41,7 +48,7 @@ fn started_gate() -> Gate<Mailbox> {
 
 #[derive(Clone, Debug)]
 enum Step {
-    Arrive(u8, Request),
+    Arrive(u8, Request<'static>),
     LeaveQueue(Index),
     Complete(Index, Outcome),
     Promote(Index),
@@ -49,11 +56,16 @@ enum Step {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let kinds = select(&[Kind::Call, Kind::Call, Kind::Stream, Kind::HealthCheck][..]);
+    let kinds = select(&[Kind::Call, Kind::Call, Kind::Stream, Kind::Generation, Kind::HealthCheck][..]);
     let timeouts = proptest::option::of((0..400u64).prop_map(Duration::from_millis));
-    let request = (select(&Priority::ALL[..]), 0..4u8, kinds, timeouts).prop_map(
-        |(priority, tenant, kind, timeout)| Request {
+    let progress = select(&[Progress::New, Progress::Begun, Progress::Costly][..]);
+    let request = (select(&Priority::ALL[..]), progress, 0..4u8, kinds, timeouts).prop_map(
+        |(priority, progress, tenant, kind, timeout)| Request {
             priority,
+            progress,
+            terms: TERMS.get(usize::from(tenant)),
+            route: None,
+            tokens: 10,
             tenant: Tenant::from_id(&[tenant], 0),
             kind,
             timeout,
@@ -102,6 +114,8 @@ proptest! {
         gate.tick(now + TARGET);
         let status = gate.status();
         prop_assert_eq!((status.in_flight, status.streams, status.queued), (0, 0, 0));
+        let budgeted = Request { tenant: Tenant::from_id(&[0], 0), terms: Some(&TERMS[0]), ..Request::default() };
+        prop_assert!(ask(&gate, now + TARGET, budgeted).recv().unwrap().is_ok(), "its budget came back");
     }
 }
 

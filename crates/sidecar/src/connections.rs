@@ -3,6 +3,7 @@
 //! At the bound, those longest without a request make way for newcomers. A client that never finishes its
 //! headers is among them, so no number of such clients keeps others out.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -17,6 +18,7 @@ const EVICTED_AT_ONCE: usize = 50;
 pub(crate) struct Connection {
     /// Cancelled when the connection is to be closed for being idle.
     pub evicted: CancellationToken,
+    pub peer: IpAddr,
     origin: Instant,
     requests: AtomicU32,
     last_used_micros: AtomicU64,
@@ -56,14 +58,14 @@ impl Connections {
     }
 
     /// None if the bound is reached and every connection has a request under way.
-    pub fn add(&mut self) -> Option<Arc<Connection>> {
+    pub fn add(&mut self, peer: IpAddr) -> Option<Arc<Connection>> {
         if self.open.len() >= self.most {
             self.make_room();
         }
         (self.open.len() < self.most).then(|| {
             let (evicted, requests, last_used_micros) = Default::default();
             let connection =
-                Arc::new(Connection { evicted, origin: Instant::now(), requests, last_used_micros });
+                Arc::new(Connection { evicted, peer, origin: Instant::now(), requests, last_used_micros });
             self.open.push(Arc::clone(&connection));
             connection
         })

@@ -1,10 +1,9 @@
 //! Why an admitted request got no answer from the upstream, and what each side is told.
 
 use std::io;
-use std::time::Duration;
 
 use alse_layer::Protocol;
-use alse_shed::{Outcome, Reason, Refusal};
+use alse_shed::{Outcome, Reason};
 use http::{Response, StatusCode};
 
 #[derive(Debug, thiserror::Error)]
@@ -44,10 +43,7 @@ impl Failure {
                 protocol.failure(StatusCode::GATEWAY_TIMEOUT, "The service did not answer in time.\n")
             }
             Self::BadUpload => protocol.failure(StatusCode::BAD_REQUEST, "The request body broke off.\n"),
-            Self::NoStreamLeft => alse_layer::refusal(
-                protocol,
-                Refusal { reason: Reason::StreamBudget, retry_after: Duration::from_secs(1) },
-            ),
+            Self::NoStreamLeft => alse_layer::refusal(protocol, Reason::StreamBudget.into()),
         }
     }
 }

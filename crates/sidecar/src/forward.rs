@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use alse_layer::demand::Demand;
-use alse_layer::{Arrival, Classifier, Gate, GatedBody, Protocol, Slot, grpc};
-use alse_shed::{Kind, Outcome, Refusal};
-use http::{Method, Request, Response, StatusCode, Version};
+use alse_layer::{Arrival, Gate, GatedBody, Policy, Protocol, REASON, Slot, grpc};
+use alse_ops::audit::{Case, Entry, Line};
+use alse_shed::{Kind, Outcome, Reason, Refusal};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body_util::Either;
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use prometheus::{
@@ -19,10 +20,12 @@ use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 use tracing::warn;
 
+use crate::auditor::Auditor;
 use crate::balancer::InFlight;
 use crate::connections::{Busy, Connection};
 use crate::failure::Failure;
 use crate::response::{Content, own};
+use crate::snapshots::{Candidate, Snapshots};
 use crate::upload::{Upload, UploadWatch};
 use crate::upstream::Download;
 use crate::{Balancer, Settings, headers};
@@ -36,8 +39,9 @@ pub struct Proxy {
     /// Connections and tunnels, for a drain to wait on.
     pub(crate) tasks: TaskTracker,
     pub(crate) connections_open: IntGauge,
-    observe: bool,
-    classifier: Classifier,
+    auditor: Arc<Auditor>,
+    snapshots: Arc<Snapshots>,
+    snapshots_served: IntCounter,
     failures: IntCounter,
     /// The second in which a failure was last logged.
     failure_logged_in: AtomicU64,
@@ -47,12 +51,18 @@ impl Proxy {
     pub fn new(
         settings: Settings,
         gate: Gate,
-        classifier: Classifier,
+        auditor: Arc<Auditor>,
         registry: &Registry,
     ) -> prometheus::Result<Arc<Self>> {
         let gauge = |name: &str, help: &str| register_int_gauge_with_registry!(name, help, registry);
 
         Ok(Arc::new(Self {
+            snapshots: Snapshots::new(settings.snapshot_bytes, settings.snapshot_ignores.clone()),
+            snapshots_served: register_int_counter_with_registry!(
+                "alse_snapshots_served_total",
+                "Refusals that were answered from a snapshot.",
+                registry
+            )?,
             balancer: Balancer::new(settings, registry)?,
             tasks: TaskTracker::new(),
             connections_open: gauge("alse_connections_open", "Client connections.")?,
@@ -62,9 +72,8 @@ impl Proxy {
                 registry
             )?,
             failure_logged_in: AtomicU64::new(u64::MAX),
-            observe: gate.status().observe,
             gate,
-            classifier,
+            auditor,
         }))
     }
 
@@ -86,7 +95,8 @@ impl Proxy {
         if request.method() == Method::CONNECT {
             return own(protocol.failure(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported.\n"));
         }
-        let arrival = self.classifier.classify(&request);
+        let policy = self.gate.policy();
+        let arrival = policy.classify(&request, connection.peer);
         // Waiting ahead of the gate keeps a start-up time out of what it learns.
         if self.balancer.is_awaiting_replica() {
             if arrival.kind == Kind::HealthCheck {
@@ -96,23 +106,35 @@ impl Proxy {
                 return own(failure.reply(protocol));
             }
         }
+        let max_age = arrival.route.and_then(|route| route.snapshot);
+        let candidate =
+            max_age.and_then(|age| self.snapshots.candidate(&request, &policy.classifier.tenant_header, age));
         // The body is not touched until here, so a refusal also saves an `Expect: 100-continue` upload.
-        let mut slot = match self.admit(arrival).await {
+        let mut slot = match self.admit(&arrival, &policy).await {
             Ok(slot) => slot,
-            Err(refusal) => return own(alse_layer::refusal(protocol, refusal)),
+            Err(refusal) => return self.turn_away(&arrival, refusal, protocol, candidate.as_deref()),
         };
+        let upload_case = (!request.body().is_end_stream()).then(|| self.auditor.prepare(&arrival)).flatten();
 
         let client_upgrade =
             headers::asks_for_upgrade(request.headers()).then(|| hyper::upgrade::on(&mut request));
         let (mut head, body) = request.into_parts();
         headers::strip_hop_by_hop(&mut head.headers, client_upgrade.is_some());
-        grpc::shorten_timeout(&mut head.headers, slot.waited());
+        grpc::shorten_timeout(&mut head.headers, slot.waited);
+        mark(&mut head.headers, &slot, &policy);
+        drop(policy);
         let upload = Upload::new(body);
         let watch = upload.watch();
         let exchange = self.balancer.send(Request::from_parts(head, upload));
         let mut response = match self.supervise(exchange, &watch, &mut slot).await {
             Ok(response) => response,
             Err(failure) => {
+                if let (Failure::NoStreamLeft, Some((log, case))) = (&failure, upload_case) {
+                    log.write(Line::now(Entry::Refused(Case {
+                        reason: Reason::StreamBudget.name().into(),
+                        ..*case
+                    })));
+                }
                 self.report(&failure);
                 slot.set_outcome(failure.outcome());
                 return own(failure.reply(protocol));
@@ -123,6 +145,8 @@ impl Proxy {
         headers::strip_hop_by_hop(response.headers_mut(), client_upgrade.is_some());
         *response.version_mut() = Version::HTTP_11;
         let Some(client_upgrade) = client_upgrade else {
+            response.body_mut().recording =
+                candidate.and_then(|candidate| candidate.record(&response, slot.stage > 0));
             return GatedBody::wrap(response, slot).map(Either::Left);
         };
         slot.set_outcome(Outcome::Success);
@@ -135,13 +159,30 @@ impl Proxy {
         own(response.map(|_| ""))
     }
 
-    async fn admit(&self, arrival: Arrival<'_>) -> Result<Slot, Refusal> {
-        if arrival.kind != Kind::HealthCheck && !self.observe {
-            self.balancer
-                .check_circuit()
-                .inspect_err(|&refusal| self.gate.count_refusal(arrival, refusal))?;
+    async fn admit(&self, arrival: &Arrival<'_>, policy: &Policy) -> Result<Slot, Refusal> {
+        if !arrival.kind.bypasses() && !policy.settings.observe {
+            self.balancer.check_circuit().map_err(|refusal| self.gate.refuse(arrival, refusal))?;
         }
-        self.gate.admit(arrival).await
+        self.gate.admit(arrival).await.inspect(|slot| self.auditor.admission(arrival, slot))
+    }
+
+    /// A snapshot stands in for what the service cannot do, and not for what a tenant may not have.
+    fn turn_away(
+        &self,
+        arrival: &Arrival,
+        refusal: Refusal,
+        protocol: Protocol,
+        candidate: Option<&Candidate>,
+    ) -> Response<Content> {
+        let Some(mut snapshot) = candidate.filter(|_| !refusal.reason.is_quota()).and_then(Candidate::answer)
+        else {
+            self.auditor.refusal(arrival, refusal, Entry::Refused);
+            return own(alse_layer::refusal(protocol, refusal));
+        };
+        self.auditor.refusal(arrival, refusal, Entry::Snapshot);
+        self.snapshots_served.inc();
+        snapshot.headers_mut().insert(REASON, HeaderValue::from_static(refusal.reason.name()));
+        own(snapshot)
     }
 
     /// Waits for the response's head, and meanwhile tells a slow client from a slow service.
@@ -151,7 +192,7 @@ impl Proxy {
         upload: &UploadWatch,
         slot: &mut Slot,
     ) -> Result<Response<Download>, Failure> {
-        let (target, started) = (self.gate.target(), self.gate.now());
+        let (target, started) = (slot.target(), self.gate.now());
         let mut exchange = pin!(exchange);
         loop {
             let answer = tokio::select! {
@@ -189,6 +230,14 @@ impl Proxy {
                 warn!("{failure}");
             }
         }
+    }
+}
+
+/// Tells the service that a request is degraded, or would have been refused.
+fn mark(headers: &mut HeaderMap, slot: &Slot, policy: &Policy) {
+    if let Some(reason) = slot.mark() {
+        headers.insert(REASON, HeaderValue::from_static(reason));
+        headers.extend(policy.stage(slot.stage).map(|stage| (headers::BROWNOUT, stage.clone())));
     }
 }
 

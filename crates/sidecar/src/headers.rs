@@ -10,6 +10,8 @@ use http_body::Body;
 use crate::UpstreamProtocol;
 use crate::upload::Upload;
 
+pub(crate) const BROWNOUT: HeaderName = HeaderName::from_static("x-brownout");
+
 const HOP_BY_HOP: [HeaderName; 5] = [
     CONNECTION,
     TE,
@@ -99,7 +101,7 @@ fn path_of(uri: &Uri) -> PathAndQuery {
     uri.path_and_query().cloned().unwrap_or_else(|| PathAndQuery::from_static("/"))
 }
 
-fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+pub(crate) fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
     headers
         .get_all(name)
         .into_iter()
@@ -108,6 +110,6 @@ fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
         .map(str::trim)
 }
 
-fn lists(headers: &HeaderMap, name: HeaderName, wanted: &str) -> bool {
+pub(crate) fn lists(headers: &HeaderMap, name: HeaderName, wanted: &str) -> bool {
     items(headers, name).any(|item| item.eq_ignore_ascii_case(wanted))
 }

@@ -1,13 +1,17 @@
-//! The reverse proxy that puts the gate in front of a service. Internal: no stability promise.
+//! Puts the gate beside a service: as a reverse proxy, and as an API. Internal: no stability promise.
 
+pub mod auditor;
 mod balancer;
+pub mod calibration;
 mod connections;
+pub mod decisions;
 mod failure;
 mod forward;
 mod headers;
 mod response;
 mod server;
 mod settings;
+mod snapshots;
 mod upload;
 mod upstream;
 

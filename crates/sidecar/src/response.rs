@@ -14,8 +14,8 @@ use crate::upstream::Download;
 
 pub(crate) type Content = Either<GatedBody<Download>, Full<Bytes>>;
 
-pub(crate) fn own(response: Response<&'static str>) -> Response<Content> {
-    response.map(|text| Either::Right(Full::from(text)))
+pub(crate) fn own(response: Response<impl Into<Bytes>>) -> Response<Content> {
+    response.map(|body| Either::Right(Full::new(body.into())))
 }
 
 /// Keeps its connection from counting as idle.

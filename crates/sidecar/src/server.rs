@@ -53,7 +53,7 @@ impl Proxy {
                     self.connections_open.set(connections.close_idle(IDLE_TIMEOUT) as i64);
                 }
                 accepted = listener.accept() => match accepted {
-                    Ok((stream, _)) => if let Some(connection) = connections.add() {
+                    Ok((stream, peer)) => if let Some(connection) = connections.add(peer.ip()) {
                         self.tasks.spawn(Arc::clone(&self).serve_client(stream, connection, draining.child_token()));
                     },
                     Err(error) => {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http::HeaderName;
 use http::uri::{Authority, PathAndQuery};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,7 +15,7 @@ pub enum UpstreamProtocol {
     Http2,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     /// A name stands for all of its addresses. With none, the host adds replicas, and requests wait for the first.
     pub upstreams: Vec<Authority>,
@@ -28,6 +29,9 @@ pub struct Settings {
     pub upstream_timeout: Duration,
     pub drain_timeout: Duration,
     pub max_connections: usize,
+    pub snapshot_bytes: u64,
+    /// Request headers that are no credentials, beside the usual ones.
+    pub snapshot_ignores: Vec<HeaderName>,
 }
 
 impl Settings {
@@ -43,6 +47,8 @@ impl Settings {
             // Kubernetes kills a pod 30 s after SIGTERM.
             drain_timeout: Duration::from_secs(25),
             max_connections: 10_000,
+            snapshot_bytes: 32 << 20,
+            snapshot_ignores: Vec::new(),
         }
     }
 }

@@ -1,21 +1,21 @@
 //! The event loop that joins clients, the gate and the service.
 
-use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
-use std::rc::Rc;
 use std::time::Duration;
 
-use alse_shed::{Admission, Basis, Decision, Gate, Outcome, Permit, Request, Tenant, Waiter};
+use alse_shed::{Admission, Basis, Decision, Gate, Outcome, Permit, Request, Tenant, Totals};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use rand_distr::Exp1;
 
 use crate::autoscaling::{POLL_EVERY, Replicas};
+use crate::inbox::{Envelope, Inbox, clock};
 use crate::service::{Service, soonest, time_of};
 use crate::{Attempt, Clients, Fate, Report, Scenario};
 
 /// A careless client retries after this share of the target.
 const RETRY_DELAY: f64 = 1.0 / 15.0;
+const PROBE_EVERY: f64 = 0.02;
 const TICKS_PER_STATUS: u64 = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,23 +23,15 @@ enum Event {
     Phase(usize),
     Tick(u64),
     Poll,
+    Probe,
     Arrive { phase: usize, clients: usize },
     Retry(usize),
     GiveUp(usize),
     EndStream(usize),
 }
 
-struct Inbox {
-    attempt: usize,
-    decisions: Rc<RefCell<Vec<(usize, Decision)>>>,
-}
-
-impl Waiter for Inbox {
-    fn wake(self, decision: Decision) -> Result<(), Decision> {
-        self.decisions.borrow_mut().push((self.attempt, decision));
-        Ok(())
-    }
-}
+/// Given what a shed ratio has done, it sets the next, or ends the run.
+pub type Prober<'a> = &'a mut dyn FnMut(Totals) -> Option<f64>;
 
 struct Open<'a> {
     clients: &'a Clients,
@@ -53,10 +45,11 @@ struct Engine<'a> {
     now: f64,
     phase_ends: Vec<f64>,
     events: BinaryHeap<(Reverse<u64>, Event)>,
-    gate: Gate<Inbox>,
+    gate: Gate<Envelope>,
     service: Service,
     replicas: Option<Replicas<'a>>,
-    decisions: Rc<RefCell<Vec<(usize, Decision)>>>,
+    decisions: Inbox,
+    prober: Option<(Prober<'a>, f64)>,
     /// Attempts that have not ended, or will be retried.
     open: BTreeMap<usize, Open<'a>>,
     report: Report,
@@ -65,24 +58,34 @@ struct Engine<'a> {
 impl Scenario {
     /// Runs until the last phase is over and every request has ended.
     pub fn run(&self) -> Report {
+        self.engine().run()
+    }
+
+    pub fn run_probing<'a>(&'a self, from: f64, prober: Prober<'a>) -> Report {
+        let mut engine = Engine { prober: Some((prober, 0.0)), ..self.engine() };
+        engine.after(from, Event::Probe);
+        engine.run()
+    }
+
+    fn engine(&self) -> Engine<'_> {
         let ends = self.phases.iter().scan(0.0, |end, phase| {
             *end += phase.seconds;
             Some(*end)
         });
-        let engine = Engine {
+        Engine {
             scenario: self,
             rng: SmallRng::seed_from_u64(self.seed),
             now: 0.0,
             phase_ends: ends.collect(),
             events: BinaryHeap::from([(soonest(0.0), Event::Phase(0)), (soonest(0.0), Event::Tick(0))]),
-            gate: Gate::new(self.gate.clone()),
+            gate: Gate::new(self.gate),
             service: Service::new(self.model),
             replicas: self.autoscaling.as_ref().map(|setup| Replicas::new(setup, self.gate.target)),
-            decisions: Rc::default(),
+            decisions: Inbox::default(),
+            prober: None,
             open: BTreeMap::new(),
             report: Report::new(self.gate.target),
-        };
-        engine.run()
+        }
     }
 }
 
@@ -100,7 +103,7 @@ impl<'a> Engine<'a> {
                 self.now = time_of(key);
                 self.handle(event);
             }
-            while let Some((attempt, decision)) = { self.decisions.borrow_mut().pop() } {
+            while let Some((attempt, decision)) = self.decisions.pop() {
                 self.decide(attempt, decision);
             }
         }
@@ -131,6 +134,17 @@ impl<'a> Engine<'a> {
                 replicas.poll(self.now, self.service.take_work(self.now));
                 self.service.resize(self.now, replicas.workers());
                 self.plan_poll();
+            }
+            Event::Probe => {
+                let Some((prober, ratio)) = &mut self.prober else { return };
+                match prober(self.gate.probe(clock(self.now), *ratio)) {
+                    Some(next) if self.phase_ends.last().is_some_and(|&end| self.now < end) => {
+                        *ratio = next;
+                        self.gate.probe(clock(self.now), next);
+                        self.after(PROBE_EVERY, Event::Probe);
+                    }
+                    _ => self.phase_ends.fill(self.now),
+                }
             }
             Event::Arrive { phase, clients: index } => {
                 let clients = &self.scenario.phases[phase].clients[index];
@@ -177,8 +191,10 @@ impl<'a> Engine<'a> {
         self.open.insert(attempt, Open { clients, retries_left, permit: None });
         let id_seed = self.rng.random_range(0..clients.tenants).into();
         let tenant = Tenant::from_id(clients.name.as_bytes(), id_seed);
-        let request = Request { priority: clients.priority, tenant, kind: clients.kind, timeout: None };
-        let inbox = || Inbox { attempt, decisions: Rc::clone(&self.decisions) };
+        let Clients { priority, kind, tokens, ref terms, ref route, .. } = *clients;
+        let (terms, route) = (terms.as_ref(), route.as_ref());
+        let request = Request { priority, tenant, kind, tokens, terms, route, ..Request::default() };
+        let inbox = || self.decisions.envelope(attempt);
         if let Admission::Decided(decision) = self.gate.admit(self.clock(), request, inbox) {
             self.decide(attempt, decision);
         }
@@ -199,7 +215,9 @@ impl<'a> Engine<'a> {
             (Ok(permit), Some(open)) => {
                 self.report.attempts[attempt].would_refuse = matches!(permit.basis, Basis::Observed(_));
                 open.permit = Some(permit);
-                let work = open.clients.work.draw(&mut self.rng);
+                let stage = self.gate.stage(open.clients.priority);
+                self.report.attempts[attempt].stage = stage;
+                let work = open.clients.work.draw(&mut self.rng) * open.clients.brownout.powi(stage as i32);
                 self.service.submit(self.now, attempt, work, &mut self.rng);
             }
             (Ok(permit), None) => self.gate.complete(clock, permit, Outcome::Ignore),
@@ -250,6 +268,6 @@ impl<'a> Engine<'a> {
     }
 
     fn clock(&self) -> Duration {
-        Duration::from_nanos((self.now * 1e9) as u64)
+        clock(self.now)
     }
 }

@@ -5,6 +5,9 @@
 mod autoscaling;
 mod engine;
 pub mod fleet;
+pub mod gains;
+mod inbox;
+pub mod pipeline;
 mod report;
 mod scenario;
 mod service;

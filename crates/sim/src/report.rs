@@ -24,11 +24,13 @@ pub struct Attempt {
     pub ended: f64,
     pub fate: Fate,
     pub would_refuse: bool,
+    /// Of brownout.
+    pub stage: u32,
 }
 
 impl Attempt {
     pub(crate) fn new(clients: &'static str, first_sent: f64, sent: f64) -> Self {
-        Self { clients, first_sent, sent, ended: sent, fate: Fate::Pending, would_refuse: false }
+        Self { clients, first_sent, sent, ended: sent, fate: Fate::Pending, would_refuse: false, stage: 0 }
     }
 
     pub(crate) fn end(&mut self, now: f64, fate: Fate) {
@@ -53,6 +55,11 @@ pub struct Report {
 impl Report {
     pub(crate) fn new(target: Target) -> Self {
         Self { target, attempts: Vec::new(), statuses: Vec::new(), sizes: Vec::new() }
+    }
+
+    pub fn regime_shifts(&self) -> impl Iterator<Item = f64> {
+        let pairs = self.statuses.windows(2);
+        pairs.filter(|pair| pair[1].1.regime_shifts > pair[0].1.regime_shifts).map(|pair| pair[1].0)
     }
 
     /// The requests first sent in `seconds`.
@@ -122,7 +129,7 @@ impl Span<'_> {
 
     /// Requests served inside the target, a second.
     pub fn goodput(&self) -> f64 {
-        self.good() / (self.seconds.end - self.seconds.start)
+        self.goodput_within(self.report.target.latency.as_secs_f64())
     }
 
     /// The share of requests that were served inside the target.
@@ -137,6 +144,17 @@ impl Span<'_> {
     /// The latency of served requests at the target's percentile, over the target.
     pub fn tail(&self) -> f64 {
         self.in_targets(self.latencies().collect(), self.report.target.percentile.quantile())
+    }
+
+    /// The same, in seconds.
+    pub fn tail_seconds(&self) -> f64 {
+        self.tail() * self.report.target.latency.as_secs_f64()
+    }
+
+    /// Requests served within `seconds`, a second.
+    pub fn goodput_within(&self, seconds: f64) -> f64 {
+        self.latencies().filter(|&latency| latency <= seconds).count() as f64
+            / (self.seconds.end - self.seconds.start)
     }
 
     /// The p95 of the time that a refusal took, over the target. Zero if there was none.

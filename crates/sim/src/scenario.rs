@@ -1,8 +1,9 @@
 //! Describes a service and its clients over time.
 
+use std::f64::consts::PI;
 use std::time::Duration;
 
-use alse_shed::{Kind, Outcome, Priority, Settings, Target};
+use alse_shed::{Kind, Outcome, Priority, RouteTerms, Settings, Target, Terms};
 use rand::Rng;
 use rand_distr::StandardNormal;
 
@@ -58,8 +59,13 @@ pub struct Clients {
     pub priority: Priority,
     /// Requests are spread over this many tenant ids.
     pub tenants: u32,
+    pub terms: Option<Terms>,
+    pub route: Option<RouteTerms>,
+    pub tokens: u32,
     pub kind: Kind,
     pub work: Work,
+    /// The share of its work that each brownout stage leaves.
+    pub brownout: f64,
     pub outcome: Outcome,
     /// How long a response goes on after its first byte.
     pub streams_for: f64,
@@ -78,8 +84,12 @@ impl Clients {
             burst: 1,
             priority: Priority::Normal,
             tenants: 1,
+            terms: None,
+            route: None,
+            tokens: 0,
             kind: Kind::Call,
             work,
+            brownout: 1.0,
             outcome: Outcome::Success,
             streams_for: 0.0,
             timeout: f64::INFINITY,
@@ -101,6 +111,12 @@ impl Phase {
     pub fn at_load(seconds: f64, workers: u32, work: &Work, load: f64) -> Self {
         let rate = load * f64::from(workers) / work.mean();
         Self { seconds, workers, clients: vec![Clients::new("all", rate, work.clone())] }
+    }
+
+    /// A minute for each of a day, with load rising from 0.2 to `peak` at noon.
+    pub fn day(workers: u32, work: &Work, peak: f64) -> Vec<Self> {
+        let load = |minute: i32| 0.2 + (peak - 0.2) * (PI * f64::from(minute) / 1_440.0).sin().powi(2);
+        (0..1_440).map(|minute| Self::at_load(60.0, workers, work, load(minute))).collect()
     }
 
     /// Changes every kind of client.

@@ -104,9 +104,9 @@ fn instant_errors_and_health_checks_do_not_move_the_limit() {
     let checks = Clients { kind: Kind::HealthCheck, ..instant };
     for noise in [errors, checks] {
         let is_health_check = noise.kind == Kind::HealthCheck;
-        let report = run([at(120.0, 2.0), at(120.0, 2.0).and(noise)]);
-        let after = report.during(120.0..240.0);
-        assert_within_a_tenth(after.mean_limit(), report.during(10.0..120.0).mean_limit());
+        let report = run([at(400.0, 2.0), at(400.0, 2.0).and(noise)]);
+        let after = report.during(400.0..800.0);
+        assert_within_a_tenth(after.mean_limit(), report.during(10.0..400.0).mean_limit());
         assert_at_capacity(&after.of("all"));
         assert!(!is_health_check || after.of("noise").refused_share() == 0.0);
     }

@@ -29,6 +29,7 @@ use crate::{Body, body};
 /// | `/cut` | one chunk, and after the release a broken connection |
 /// | `/crash` | a broken connection |
 /// | `/busy` | the service's own 503 |
+/// | `/page?NAME=VALUE` | a number that is new each time, with that header |
 /// | `/socket` | a WebSocket that echoes |
 /// | any other | JSON that describes the request's head |
 pub struct Backend {
@@ -41,6 +42,7 @@ struct State {
     released: watch::Sender<bool>,
     held: AtomicUsize,
     connections: AtomicUsize,
+    pages: AtomicUsize,
 }
 
 impl Backend {
@@ -107,6 +109,11 @@ async fn answer(request: Request<Incoming>, state: Arc<State>) -> io::Result<Res
         "/cut" => response.body(two_chunks(state, false)),
         "/crash" => return Err(io::Error::other("crashed")),
         "/busy" => response.status(503).header("retry-after", "77").body(body("our own words")),
+        "/page" => {
+            let (name, value) =
+                request.uri().query().and_then(|query| query.split_once('=')).unwrap_or(("x-page", "1"));
+            response.header(name, value).body(body(state.pages.fetch_add(1, SeqCst).to_string()))
+        }
         "/socket" => {
             let accept = derive_accept_key(request.headers()[SEC_WEBSOCKET_KEY].as_bytes());
             tokio::spawn(echo_messages(request));

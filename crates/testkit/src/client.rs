@@ -65,6 +65,16 @@ impl Client {
         self.send(request.body(body("")).unwrap()).await
     }
 
+    pub async fn post(&self, path: &str, json: impl ToString) -> Answer {
+        self.send(
+            Request::post(path)
+                .header("content-type", "application/json")
+                .body(body(json.to_string()))
+                .unwrap(),
+        )
+        .await
+    }
+
     pub async fn send(&self, request: Request<Body>) -> Answer {
         let (head, body) = self.open(request).await.into_parts();
         let collected = timeout(PATIENCE, body.collect()).await.unwrap().unwrap();

@@ -1,11 +1,12 @@
-//! A running `alse proxy`.
+//! A running `alse proxy` or `alse gate`.
 
 use std::fs;
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 use std::process::Command;
 
-use tempfile::NamedTempFile;
+use serde_json::Value;
+use tempfile::TempDir;
 use tokio::task::JoinSet;
 
 use crate::{Answer, Client, Process, eventually};
@@ -13,6 +14,9 @@ use crate::{Answer, Client, Process, eventually};
 pub struct Daemon {
     pub address: SocketAddr,
     pub client: Client,
+    /// Holds `alse.toml`, and is where it runs.
+    pub folder: TempDir,
+    addresses: String,
     process: Process,
 }
 
@@ -23,12 +27,40 @@ impl Daemon {
     }
 
     pub async fn balancing(binary: &str, upstreams: &[String], config: &str) -> Self {
-        let file = NamedTempFile::new().unwrap();
-        fs::write(&file, format!("admin = 0\n[proxy]\nlisten = 0\nupstream = {upstreams:?}\n{config}"))
-            .unwrap();
-        let process = Process::start(Command::new(binary).args(["proxy", "--config"]).arg(file.path())).await;
-        let address = process.address("listen").await;
-        Self { address, client: Client::http1(address), process }
+        let addresses = format!("admin = 0\n[proxy]\nlisten = 0\nupstream = {upstreams:?}\n");
+        Self::run([binary, "proxy", "listen"], addresses, config).await
+    }
+
+    /// `config` is the rest of its `[gate]` table.
+    pub async fn deciding(binary: &str, config: &str) -> Self {
+        Self::run([binary, "gate", "gate_listen"], "admin = 0\n[gate]\nlisten = 0\n".to_owned(), config).await
+    }
+
+    async fn run([binary, command, listener]: [&str; 3], addresses: String, config: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("alse.toml"), addresses.clone() + config).unwrap();
+        let process = Process::start(
+            Command::new(binary).args([command, "--config", "alse.toml"]).current_dir(&folder),
+        )
+        .await;
+        let address = process.address(listener).await;
+        Self { address, client: Client::http1(address), folder, addresses, process }
+    }
+
+    /// Writes a config with the addresses that it was started with.
+    pub fn write(&self, name: &str, config: &str) {
+        fs::write(self.folder.path().join(name), self.addresses.clone() + config).unwrap();
+    }
+
+    /// Waits until an audit log has `count` lines of `event`, and returns them.
+    pub async fn audited(&self, name: &str, event: &str, count: usize) -> Vec<Value> {
+        let read = || {
+            let text = fs::read_to_string(self.folder.path().join(name)).unwrap_or_default();
+            let lines = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            lines.filter(|line| line["event"] == event).collect::<Vec<_>>()
+        };
+        eventually(&format!("{name} has {count} lines of {event}"), async || read().len() >= count).await;
+        read()
     }
 
     /// One whole number from the gate's status.

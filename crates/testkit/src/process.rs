@@ -74,6 +74,11 @@ impl Process {
         self.logs().into_iter().filter(|line| line["message"] == message).collect()
     }
 
+    pub async fn until_logged(&self, message: &str, times: usize) -> Value {
+        eventually(message, async || self.logged(message).len() >= times).await;
+        self.logged(message).swap_remove(times - 1)
+    }
+
     pub fn id(&self) -> u32 {
         self.running.0.id()
     }

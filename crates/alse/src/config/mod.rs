@@ -1,8 +1,11 @@
 //! Turns flags and config files into complete, checked settings.
 
+mod gate;
 mod options;
 mod proxy;
+mod routes;
 mod scale;
+mod tenants;
 
 use std::fs::File;
 use std::io::Read;
@@ -11,8 +14,9 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use serde::de::DeserializeOwned;
 
-pub use self::options::{Options, ProxyOptions};
-pub use self::proxy::{Guard, ProxyConfig};
+pub use self::gate::GateConfig;
+pub use self::options::{GateFlags, Options, ProxyOptions};
+pub use self::proxy::{Form, ProxyConfig, SidecarConfig};
 pub use self::scale::{Actuator, FleetOptions, ScaleConfig, ScaleFile, ScaleOptions, ServiceConfig};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -21,13 +25,17 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
     toml::from_str(&text_of(path)?).with_context(|| path.display().to_string())
 }
 
-/// What a valid file would run, be it the proxy's or the scaler's.
+/// What a valid file would run, be it a proxy's, a gate's or a scaler's.
 pub fn check(path: &Path) -> anyhow::Result<String> {
     let text = text_of(path)?;
     let described = || {
         let tables: toml::Table = toml::from_str(&text)?;
         if !tables.contains_key("scale") && !tables.contains_key("service") {
-            return anyhow::Ok(ProxyConfig::try_from(toml::from_str::<Options>(&text)?)?.to_string());
+            let options: Options = toml::from_str(&text)?;
+            let is_gate = !tables.contains_key("proxy") && options.gate.listen.is_some();
+            return anyhow::Ok(
+                SidecarConfig::new(if is_gate { Form::Gate } else { Form::Proxy }, options)?.to_string(),
+            );
         }
         let config = ScaleConfig::try_from(toml::from_str::<ScaleFile>(&text)?)?;
         for service in &config.services {
@@ -42,7 +50,7 @@ pub fn check(path: &Path) -> anyhow::Result<String> {
     described().with_context(|| path.display().to_string())
 }
 
-fn text_of(path: &Path) -> anyhow::Result<String> {
+pub fn text_of(path: &Path) -> anyhow::Result<String> {
     let (name, mut bytes) = (path.display(), Vec::new());
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))

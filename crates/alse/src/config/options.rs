@@ -1,12 +1,37 @@
-//! The proxy's settings as given, if they were. One definition serves as both flag and config key.
+//! A proxy's and a gate's settings as given, if they were. One definition serves as both flag and config key.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use alse_ops::value;
-use alse_ops::values::{Address, Count, Header, RequestPath, Span, Startup, Upstream, UrlPath};
+use alse_ops::values::{
+    Address, Count, Header, Network, Ratio, RequestPath, Span, Startup, Upstream, UrlPath,
+};
 use alse_shed::{Percentile, Target};
 use alse_sidecar::UpstreamProtocol;
+use alse_sidecar::decisions::bus::ServerAddr;
 use anyhow::ensure;
 use clap::Args;
 use serde::{Deserialize, Deserializer, de::Error};
+
+use super::routes::RouteOptions;
+use super::tenants::TermsOptions;
+
+value!(Name(String), "a name of up to 64 letters, digits, - and _", |text| {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    (is_plain && (1..=64).contains(&text.len())).then(|| text.to_owned())
+});
+
+value!(Nats(ServerAddr), "nats://HOST:PORT", |text| text
+    .parse()
+    .ok()
+    .filter(|_| text.starts_with("nats://")));
+
+value!(Subject(String), "a NATS subject, such as pipeline.events or pipeline.>", |text| {
+    text.split('.')
+        .all(|token| !token.is_empty() && !token.contains(char::is_whitespace))
+        .then(|| text.to_owned())
+});
 
 value!(Protocol(UpstreamProtocol), "auto, http1 or http2", |text| match text {
     "auto" => Some(UpstreamProtocol::Auto),
@@ -15,7 +40,7 @@ value!(Protocol(UpstreamProtocol), "auto, http1 or http2", |text| match text {
     _ => None,
 });
 
-#[derive(Args, Default, Deserialize)]
+#[derive(Args, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
     #[command(flatten)]
@@ -27,7 +52,24 @@ pub struct Options {
     pub(super) admin: Option<Address>,
 }
 
-#[derive(Args, Default, Deserialize)]
+/// Those of a gate with no proxy.
+#[derive(Args)]
+#[command(mut_arg("gate_listen", |listen| listen.long("listen")))]
+pub struct GateFlags {
+    #[command(flatten)]
+    gate: GateOptions,
+    /// Serve the dashboard, health, status and metrics here; a bare port is loopback [default: off]
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<Address>,
+}
+
+impl From<GateFlags> for Options {
+    fn from(GateFlags { gate, admin }: GateFlags) -> Self {
+        Self { proxy: ProxyOptions::default(), gate, admin }
+    }
+}
+
+#[derive(Args, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [proxy] table")]
 pub struct ProxyOptions {
     /// Where clients connect, such as 0.0.0.0:8080; a bare port is loopback
@@ -56,9 +98,13 @@ pub struct ProxyOptions {
     pub drain_timeout: Option<Span>,
     #[arg(skip)]
     pub max_connections: Option<Count>,
+    #[arg(skip)]
+    pub snapshot_megabytes: Option<Count>,
+    #[arg(skip)]
+    pub snapshot_ignores: Vec<Header>,
 }
 
-#[derive(Args, Default, Deserialize)]
+#[derive(Args, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [gate] table")]
 pub(super) struct GateOptions {
     /// Serve 95% of admitted requests within this time, such as 200ms
@@ -73,6 +119,15 @@ pub(super) struct GateOptions {
     /// Refuse nothing, and report what would have been refused
     #[arg(long)]
     pub observe: bool,
+    /// Never shed more than this share, such as 15%, even if that costs the target
+    #[arg(long, value_name = "SHARE", allow_hyphen_values = true)]
+    pub max_shed: Option<Ratio>,
+    /// Serve should_shed here, as JSON and gRPC; a bare port is loopback
+    #[arg(id = "gate_listen", long = "gate-listen", value_name = "ADDR")]
+    pub listen: Option<Address>,
+    /// Write a JSON line to this file for each refusal and degradation
+    #[arg(long, value_name = "FILE")]
+    pub audit: Option<PathBuf>,
     /// A path that bypasses the gate, such as /healthz; may be repeated
     #[arg(long = "health-path", value_name = "PATH")]
     pub health_paths: Vec<UrlPath>,
@@ -85,6 +140,41 @@ pub(super) struct GateOptions {
     pub priority_header: Option<Header>,
     #[arg(skip)]
     pub tenant_header: Option<Header>,
+    #[arg(skip)]
+    pub trusted_networks: Option<Vec<Network>>,
+    #[arg(skip)]
+    pub brownout: Vec<Name>,
+    #[arg(skip)]
+    pub first_token: bool,
+    #[arg(skip)]
+    pub costly_tokens: Option<Count>,
+    #[arg(skip)]
+    pub baseline: Option<PathBuf>,
+    #[arg(skip)]
+    pub audit_megabytes: Option<Count>,
+    #[arg(skip)]
+    pub audit_files: Option<Count>,
+    #[arg(skip)]
+    pub nats: Option<Nats>,
+    #[arg(skip)]
+    pub nats_subject: Option<Subject>,
+    #[arg(skip)]
+    pub default_tier: Option<String>,
+    #[arg(skip)]
+    pub tier: BTreeMap<String, TermsOptions>,
+    #[arg(skip)]
+    pub tenant: BTreeMap<String, TermsOptions>,
+    #[arg(skip)]
+    pub route: Vec<RouteOptions>,
+    #[arg(skip)]
+    pub phase: Vec<PhaseOptions>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[gate.phase]] table")]
+pub(super) struct PhaseOptions {
+    pub name: Name,
+    pub target: Option<Span>,
 }
 
 fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Upstream>, D::Error> {
@@ -141,6 +231,9 @@ impl Options {
             },
             gate: GateOptions {
                 observe: gate.observe || file.gate.observe,
+                max_shed: gate.max_shed.or(file.gate.max_shed),
+                listen: gate.listen.or(file.gate.listen),
+                audit: gate.audit.or(file.gate.audit),
                 health_paths: either(gate.health_paths, file.gate.health_paths),
                 stream_paths: either(gate.stream_paths, file.gate.stream_paths),
                 ..file.gate

@@ -1,31 +1,76 @@
-//! The proxy's checked settings. `docs/configuration.md` is the reference.
+//! The checked settings of `alse proxy` and `alse gate`. `docs/configuration.md` is the reference.
 
 use std::fmt;
 use std::net::SocketAddr;
 
-use alse_layer::Classifier;
-use alse_shed::Target;
+use alse_sidecar::Settings;
 use anyhow::{Context, ensure};
 
-use super::options::{GateOptions, Options, ProxyOptions};
+use super::GateConfig;
+use super::options::{Options, ProxyOptions};
 
-pub struct ProxyConfig {
+#[derive(Clone)]
+pub struct SidecarConfig {
     pub admin: Option<SocketAddr>,
-    pub guard: Guard,
+    pub proxy: Option<ProxyConfig>,
+    pub gate: GateConfig,
 }
 
-/// A listener, its gate and what is behind it.
-pub struct Guard {
+#[derive(Clone, PartialEq)]
+pub struct ProxyConfig {
     pub listen: SocketAddr,
-    pub proxy: alse_sidecar::Settings,
-    pub gate: alse_shed::Settings,
-    pub classifier: Classifier,
+    pub settings: Settings,
 }
 
-impl TryFrom<Options> for ProxyConfig {
-    type Error = anyhow::Error;
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Proxy,
+    Gate,
+}
 
-    fn try_from(Options { admin, proxy, gate }: Options) -> anyhow::Result<Self> {
+impl SidecarConfig {
+    pub fn new(form: Form, Options { admin, proxy, gate }: Options) -> anyhow::Result<Self> {
+        let proxy = if form == Form::Proxy {
+            Some(ProxyConfig::with_upstreams(proxy)?)
+        } else {
+            ensure!(
+                proxy.listen.is_none() && proxy.upstream.is_empty(),
+                "a [proxy] table is for `alse proxy`: run that, or remove it"
+            );
+            ensure!(
+                gate.listen.is_some(),
+                "no address to listen on: give --listen 8081, or `listen` under [gate]"
+            );
+            None
+        };
+        let target = gate
+            .target()?
+            .context("no latency target: give --target-p95 200ms, or `target_p95` under [gate]")?;
+        let config = Self { admin: admin.map(|admin| admin.0), proxy, gate: GateConfig::new(target, gate)? };
+
+        let addresses = [config.admin, config.gate.listen, config.proxy.as_ref().map(|proxy| proxy.listen)];
+        for address in addresses.iter().flatten().filter(|address| address.port() > 0) {
+            let listeners = addresses.iter().flatten().filter(|&other| other == address).count();
+            ensure!(listeners == 1, "two listeners are both on {address}: give each its own port");
+        }
+        Ok(config)
+    }
+
+    /// What it stands for on the dashboard.
+    pub fn name(&self) -> String {
+        let Some(proxy) = &self.proxy else { return "should_shed".to_owned() };
+        proxy
+            .settings
+            .upstreams
+            .iter()
+            .map(|upstream| format!("http://{upstream}"))
+            .collect::<Vec<_>>()
+            .join(",")
+    }
+}
+
+impl ProxyConfig {
+    fn with_upstreams(proxy: ProxyOptions) -> anyhow::Result<Self> {
         let listen = proxy
             .listen
             .as_ref()
@@ -35,10 +80,6 @@ impl TryFrom<Options> for ProxyConfig {
             !proxy.upstream.is_empty(),
             "no service to protect: give --upstream http://127.0.0.1:3000, or `upstream` under [proxy]"
         );
-        let target = gate
-            .target()?
-            .context("no latency target: give --target-p95 200ms, or `target_p95` under [gate]")?;
-        let admin = admin.map(|admin| admin.0);
         for upstream in &proxy.upstream {
             ensure!(
                 !upstream.is_at(listen),
@@ -46,67 +87,39 @@ impl TryFrom<Options> for ProxyConfig {
                 upstream.0
             );
         }
-        ensure!(
-            listen.port() == 0 || admin != Some(listen),
-            "listen and admin are both {listen}: give each its own port"
-        );
-        Ok(Self { admin, guard: Guard::new(listen, target, proxy, gate) })
+        Ok(Self::new(listen, proxy))
+    }
+
+    pub(super) fn new(listen: SocketAddr, proxy: ProxyOptions) -> Self {
+        let usual = Settings::new(proxy.upstream.into_iter().map(|upstream| upstream.0).collect());
+        let settings = Settings {
+            health_check: proxy.health_check.map(|given| given.0),
+            warm_up: proxy.warm_up.map(|given| given.0),
+            warm_up_requests: proxy.warm_up_requests.map_or(usual.warm_up_requests, |given| given.0),
+            slow_start: proxy.slow_start.map_or(usual.slow_start, |given| given.0),
+            upstream_protocol: proxy.upstream_protocol.map_or(usual.upstream_protocol, |given| given.0),
+            upstream_timeout: proxy.upstream_timeout.map_or(usual.upstream_timeout, |given| given.0),
+            drain_timeout: proxy.drain_timeout.map_or(usual.drain_timeout, |given| given.0),
+            max_connections: proxy.max_connections.map_or(usual.max_connections, |given| given.0 as usize),
+            snapshot_bytes: proxy
+                .snapshot_megabytes
+                .map_or(usual.snapshot_bytes, |given| u64::from(given.0) << 20),
+            snapshot_ignores: proxy.snapshot_ignores.into_iter().map(|given| given.0).collect(),
+            ..usual
+        };
+        Self { listen, settings }
     }
 }
 
-impl Guard {
-    pub(super) fn new(listen: SocketAddr, target: Target, proxy: ProxyOptions, gate: GateOptions) -> Self {
-        let defaults =
-            alse_sidecar::Settings::new(proxy.upstream.into_iter().map(|upstream| upstream.0).collect());
-        let usual = Classifier::default();
-        Self {
-            listen,
-            proxy: alse_sidecar::Settings {
-                health_check: proxy.health_check.map(|given| given.0),
-                warm_up: proxy.warm_up.map(|given| given.0),
-                warm_up_requests: proxy.warm_up_requests.map_or(defaults.warm_up_requests, |given| given.0),
-                slow_start: proxy.slow_start.map_or(defaults.slow_start, |given| given.0),
-                upstream_protocol: proxy
-                    .upstream_protocol
-                    .map_or(defaults.upstream_protocol, |given| given.0),
-                upstream_timeout: proxy.upstream_timeout.map_or(defaults.upstream_timeout, |given| given.0),
-                drain_timeout: proxy.drain_timeout.map_or(defaults.drain_timeout, |given| given.0),
-                max_connections: proxy
-                    .max_connections
-                    .map_or(defaults.max_connections, |given| given.0 as usize),
-                ..defaults
-            },
-            gate: alse_shed::Settings {
-                target,
-                max_streams: gate
-                    .max_streams
-                    .map_or(alse_shed::Settings::DEFAULT_MAX_STREAMS, |given| given.0),
-                observe: gate.observe,
-            },
-            classifier: Classifier {
-                priority_header: gate.priority_header.map_or(usual.priority_header, |given| given.0),
-                tenant_header: gate.tenant_header.map_or(usual.tenant_header, |given| given.0),
-                health_paths: gate.health_paths.into_iter().map(|path| path.0).collect(),
-                stream_paths: gate.stream_paths.into_iter().map(|path| path.0).collect(),
-            },
-        }
-    }
-
-    pub fn upstreams(&self) -> String {
-        self.proxy.upstreams.iter().map(|upstream| format!("http://{upstream}")).collect::<Vec<_>>().join(",")
-    }
-}
-
-impl fmt::Display for ProxyConfig {
+impl fmt::Display for SidecarConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Guard { listen, gate, .. } = &self.guard;
-        let (target, verb) = (gate.target, if gate.observe { "observing" } else { "guarding" });
+        let GateConfig { target, policy, listen, .. } = &self.gate;
+        if let Some(listen) = self.proxy.as_ref().map(|proxy| proxy.listen).or(*listen) {
+            write!(f, "{listen} ")?;
+        }
+        let verb = if policy.settings.observe { "observing" } else { "guarding" };
+        let subject = if self.proxy.is_some() { self.name() } else { "callers of should_shed".to_owned() };
         let latency = humantime::format_duration(target.latency);
-        write!(
-            f,
-            "{listen} {verb} {} with a {} target of {latency}",
-            self.guard.upstreams(),
-            target.percentile
-        )
+        write!(f, "{verb} {subject} with a {} target of {latency}", target.percentile)
     }
 }

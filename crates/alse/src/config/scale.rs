@@ -16,7 +16,7 @@ use clap::Args;
 use serde::Deserialize;
 
 use super::options::GateOptions;
-use super::{Guard, ProxyOptions};
+use super::{GateConfig, ProxyConfig, ProxyOptions};
 use crate::import::Source;
 
 const USUAL_STATE: &str = "alse-state";
@@ -33,7 +33,7 @@ pub struct ScaleFile {
     pub service: BTreeMap<String, Spec<FleetOptions, Source>>,
 }
 
-#[derive(Args, Default, Deserialize)]
+#[derive(Args, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [scale] table")]
 pub struct ScaleOptions {
     /// Change nothing, and report what would have been done
@@ -78,7 +78,7 @@ pub struct ServiceConfig {
 }
 
 pub enum Actuator {
-    Processes { command: Vec<String>, guard: Box<Guard> },
+    Processes { command: Vec<String>, proxy: Box<ProxyConfig>, gate: Box<GateConfig> },
     Hook(Hook),
 }
 
@@ -116,6 +116,16 @@ impl TryFrom<ScaleFile> for ScaleConfig {
     }
 }
 
+impl ScaleConfig {
+    pub fn baselines(&self) -> Vec<PathBuf> {
+        let baseline = |service: &ServiceConfig| match &service.actuator {
+            Some(Actuator::Processes { gate, .. }) => gate.baseline.clone(),
+            _ => None,
+        };
+        self.services.iter().filter_map(baseline).collect()
+    }
+}
+
 impl ServiceConfig {
     fn new(name: &str, mut given: Spec<FleetOptions, Source>, observe: bool) -> anyhow::Result<Self> {
         // It goes into a file's name, a query and a command's arguments.
@@ -132,17 +142,17 @@ impl ServiceConfig {
         }
 
         let latency = given.target.latency.map(|latency| latency.0);
-        let mut actuator = given.fleet.take().map(|fleet| fleet.actuator(latency)).transpose()?;
-        let Some(Actuator::Processes { guard, .. }) = &mut actuator else {
+        let observe = observe || given.observe;
+        let actuator = given.fleet.take().map(|fleet| fleet.actuator(latency, observe)).transpose()?;
+        let Some(Actuator::Processes { proxy, .. }) = &actuator else {
             return Ok(Self { name: name.to_owned(), spec: given.check(Knows::Nothing)?, actuator, history });
         };
-        guard.gate.observe |= observe || given.observe;
         given.startup.get_or_insert(Startup(PROCESS_STARTUP));
         let most = PROCESSES_A_CORE * available_parallelism()?.get() as u32;
         given.max.get_or_insert(Replicas(given.min.as_ref().map_or(most, |min| most.max(min.0))));
         let mut spec = given.check(Knows::SizeAndDemand)?;
         // A replica that is still being eased in does not show what it can carry.
-        spec.settings.settle = spec.settings.settle.max(guard.proxy.slow_start);
+        spec.settings.settle = spec.settings.settle.max(proxy.settings.slow_start);
         Ok(Self { name: name.to_owned(), spec, actuator, history })
     }
 }
@@ -152,10 +162,11 @@ impl FleetOptions {
         Self { run: Some(command), proxy: Some(proxy), ..Self::default() }
     }
 
-    fn actuator(self, latency: Option<Duration>) -> anyhow::Result<Actuator> {
+    fn actuator(self, latency: Option<Duration>, observe: bool) -> anyhow::Result<Actuator> {
         match self {
             Self { run: Some(command), proxy, gate, command: None, webhook: None } => {
-                let (proxy, gate) = (proxy.unwrap_or_default(), gate.unwrap_or_default());
+                let (proxy, mut gate) = (proxy.unwrap_or_default(), gate.unwrap_or_default());
+                gate.observe |= observe;
                 let listen =
                     proxy.listen.as_ref().context("no address to listen on: give fleet.proxy.listen")?.0;
                 ensure!(
@@ -167,7 +178,8 @@ impl FleetOptions {
                     target.context("the gate has no target: give target.latency or fleet.gate.target_p95")?;
                 Ok(Actuator::Processes {
                     command: runnable(command)?,
-                    guard: Box::new(Guard::new(listen, target, proxy, gate)),
+                    proxy: ProxyConfig::new(listen, proxy).into(),
+                    gate: GateConfig::new(target, gate)?.into(),
                 })
             }
             Self { run: None, proxy: None, gate: None, command: Some(command), webhook: None } => {

@@ -1,5 +1,6 @@
 //! Runs every service of a config, with the listeners that they share.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -9,7 +10,6 @@ use alse_autoscaler::{Context, Service, keda};
 use alse_ops::admin::{Admin, Role};
 use alse_ops::board::Board;
 use alse_ops::process;
-use alse_sidecar::Proxy;
 use anyhow::Context as _;
 use prometheus::Registry;
 use serde_json::{Map, json};
@@ -20,13 +20,15 @@ use tracing::{info, warn};
 
 use super::{history, local};
 use crate::config::{Actuator, ScaleConfig, ServiceConfig};
-use crate::proxy::{self, bind, logged};
+use crate::guard::{Guard, Listeners, bind, logged};
 
 pub struct Daemon {
     pub board: Board,
     pub admin: Option<SocketAddr>,
     /// Of the proxies in front of local processes.
     pub listens: Vec<SocketAddr>,
+    pub guards: HashMap<String, Arc<Guard>>,
+    pub registry: Registry,
     draining: CancellationToken,
     stop: CancellationToken,
     proxies: JoinSet<()>,
@@ -36,9 +38,9 @@ pub struct Daemon {
 /// The proxy in front of a service's local processes.
 struct Front {
     name: String,
-    proxy: Arc<Proxy>,
+    guard: Arc<Guard>,
     registry: Registry,
-    listener: TcpListener,
+    listeners: Listeners,
 }
 
 impl Daemon {
@@ -47,8 +49,8 @@ impl Daemon {
         process::raise_file_limit()?;
         let (context, registry, summary) =
             (Context::new(config.observe)?, Registry::new(), config.to_string());
-        let admin = config.admin.map(|address| bind("--admin", address)).transpose()?;
-        let keda = config.keda.map(|address| bind("--keda", address)).transpose()?;
+        let admin = bind("--admin", config.admin)?;
+        let keda = bind("--keda", config.keda)?;
         let open = |path| {
             Folder::open(path).with_context(|| format!("cannot keep state in {} (--state)", path.display()))
         };
@@ -56,27 +58,35 @@ impl Daemon {
         let cluster = if config.kubernetes { Some(Cluster::connect(&registry).await?) } else { None };
         let prepared = config.services.into_iter().map(|service| prepare(service, &context, folder.as_ref()));
         let (services, fronts): (Vec<_>, Vec<_>) = prepared.collect::<anyhow::Result<_>>()?;
-        info!(
-            admin = admin.as_ref().and_then(logged),
-            keda = keda.as_ref().and_then(logged),
-            "started: {summary}"
-        );
+        info!(admin = logged(&admin), keda = logged(&keda), "started: {summary}");
 
         let (listens, stop, proxies, tasks) = Default::default();
         let (board, address) =
             (context.board.clone(), admin.as_ref().map(TcpListener::local_addr).transpose()?);
-        let mut daemon = Self { board, admin: address, listens, draining, stop, proxies, services: tasks };
         let fronts: Vec<Front> = fronts.into_iter().flatten().collect();
+        let guards = fronts.iter().map(|front| (front.name.clone(), Arc::clone(&front.guard))).collect();
+        let mut daemon = Self {
+            board,
+            admin: address,
+            listens,
+            guards,
+            registry,
+            draining,
+            stop,
+            proxies,
+            services: tasks,
+        };
         if let Some(listener) = admin {
-            tokio::spawn(daemon.admin_of(registry, &fronts).serve(listener));
+            tokio::spawn(daemon.admin_of(&fronts).serve(listener));
         }
         if let Some(listener) = keda {
             tokio::spawn(keda::serve(daemon.board.clone(), listener));
         }
-        for Front { name, proxy, listener, .. } in fronts {
-            info!(service = name, listen = logged(&listener), "listening");
-            daemon.listens.push(listener.local_addr()?);
-            daemon.proxies.spawn(proxy.serve(listener, daemon.draining.clone()));
+        for Front { name, guard, listeners, .. } in fronts {
+            let (listen, gate_listen) = (logged(&listeners.proxy), logged(&listeners.decisions));
+            info!(service = name, listen, gate_listen, "listening");
+            daemon.listens.extend(listeners.proxy.as_ref().map(TcpListener::local_addr).transpose()?);
+            daemon.proxies.spawn(guard.serve(listeners, daemon.draining.clone()));
         }
         for service in services {
             daemon.services.spawn(service.run(context.clone(), daemon.stop.clone()));
@@ -98,13 +108,16 @@ impl Daemon {
         Ok(failure.unwrap_or(Ok(()))?)
     }
 
-    fn admin_of(&self, registry: Registry, fronts: &[Front]) -> Admin {
-        let proxies: Vec<_> =
-            fronts.iter().map(|front| (front.name.clone(), Arc::clone(&front.proxy))).collect();
+    fn admin_of(&self, fronts: &[Front]) -> Admin {
+        let guards = self.guards.clone();
         Admin {
-            registries: fronts.iter().map(|front| front.registry.clone()).chain([registry]).collect(),
+            registries: fronts
+                .iter()
+                .map(|front| front.registry.clone())
+                .chain([self.registry.clone()])
+                .collect(),
             status: Box::new(move || {
-                let statuses = proxies.iter().map(|(name, proxy)| (name.clone(), proxy::status(proxy)));
+                let statuses = guards.iter().map(|(name, guard)| (name.clone(), guard.status()));
                 json!({ "proxies": statuses.collect::<Map<_, _>>() })
             }),
             board: self.board.clone(),
@@ -134,15 +147,17 @@ fn prepare(
     let Some(actuator) = actuator else { return Ok((service, None)) };
     match actuator {
         Actuator::Hook(hook) => Ok((Service { fleet: Some(context.hook(hook, &name)), ..service }, None)),
-        Actuator::Processes { command, guard } => {
-            let listener = bind(&format!("the service {name}"), guard.listen)?;
+        Actuator::Processes { command, proxy, gate } => {
+            let place = format!("the service {name}");
+            let listeners =
+                Listeners { proxy: bind(&place, Some(proxy.listen))?, decisions: bind(&place, gate.listen)? };
             let registry = Registry::new_custom(None, Some([("service".to_owned(), name.clone())].into()))?;
-            let proxy = proxy::start(*guard, &registry)?;
-            let measured = Arc::clone(&proxy);
-            service.fleet =
-                Some(Box::new(local::processes(command, service.spec.settings.min, &proxy.balancer)?));
+            let guard = Guard::start(Some(*proxy), *gate, &registry)?;
+            let (measured, balancer) =
+                (Arc::clone(&guard), &guard.proxy.as_ref().expect("it was given one").balancer);
+            service.fleet = Some(Box::new(local::processes(command, service.spec.settings.min, balancer)?));
             service.local_gate = Some(Arc::new(move || measured.demand()));
-            Ok((service, Some(Front { name, proxy, registry, listener })))
+            Ok((service, Some(Front { name, guard, registry, listeners })))
         }
     }
 }

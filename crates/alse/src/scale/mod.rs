@@ -5,22 +5,27 @@ pub mod history;
 pub mod local;
 mod stdio;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use alse_autoscaler::spec::Spec;
 use alse_ops::process;
 use alse_ops::values::{Address, RequestPath, Span};
 use anyhow::Context;
 use clap::{ArgGroup, Args};
+use tracing::info;
 
 use self::daemon::Daemon;
-use crate::config::{self, FleetOptions, ProxyOptions, ScaleConfig, ScaleFile, ScaleOptions};
+use crate::config::{self, Actuator, FleetOptions, ProxyOptions, ScaleConfig, ScaleFile, ScaleOptions};
+use crate::guard::Guard;
 use crate::planning::PlannerFlags;
+use crate::reload;
 
 /// The name of the service that flags describe.
 const UNNAMED: &str = "default";
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(group = ArgGroup::new("one").args(["stdio", "command"]).requires("target_latency"))]
 #[command(group = ArgGroup::new("of_one").args(["target_latency", "qos", "startup", "min", "max", "timezone", "holidays"]).multiple(true).requires("one"))]
 pub struct Flags {
@@ -59,12 +64,32 @@ pub fn run(flags: Flags) -> anyhow::Result<()> {
         let target = flags.target_latency.context("--stdio needs --target-latency")?;
         return stdio::run(&flags.planner.settings(target.0)?);
     }
-    let config = flags.config()?;
+    let mut watched = flags.config.clone().map(reload::Files::new);
+    let config = flags.clone().config()?;
+    watched.iter_mut().for_each(|files| files.follow(config.baselines()));
     process::start_logging();
     process::runtime()?.block_on(async {
         let draining = process::shutdown_signal()?;
-        Daemon::start(config, draining).await?.finish().await
+        let daemon = Daemon::start(config, draining).await?;
+        if let Some(files) = watched {
+            let guards = daemon.guards.clone();
+            files.watch(&daemon.registry, move || reload_gates(flags.clone().config()?, &guards))?;
+        }
+        daemon.finish().await
     })
+}
+
+fn reload_gates(config: ScaleConfig, guards: &HashMap<String, Arc<Guard>>) -> anyhow::Result<Vec<PathBuf>> {
+    let baselines = config.baselines();
+    for service in config.services {
+        if let Some((guard, Actuator::Processes { proxy, gate, .. })) =
+            guards.get(&service.name).zip(service.actuator)
+        {
+            guard.reconfigure(Some(&proxy), *gate).with_context(|| format!("[service.{}]", service.name))?;
+        }
+    }
+    info!("only fleet.gate is reloaded: other changes take effect at the next restart");
+    Ok(baselines)
 }
 
 impl Flags {

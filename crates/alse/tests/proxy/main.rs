@@ -1,8 +1,13 @@
 //! The built binary in front of a real server, over loopback.
 
 mod abuse;
+mod audit;
 mod balancing;
+mod calibration;
+mod degradation;
 mod failures;
+mod policy;
+mod reload;
 mod shedding;
 mod transparency;
 
@@ -10,12 +15,13 @@ use std::net::SocketAddr;
 
 use alse_testkit::{Backend, Daemon};
 
+const ALSE: &str = env!("CARGO_BIN_EXE_alse");
 /// So long that nothing is refused or promoted, however slow the machine.
 const GENEROUS: &str = "[gate]\ntarget_p95 = '10min'\n";
 const TIGHT: &str = "[gate]\ntarget_p95 = '200ms'\n";
 
 async fn in_front_of(upstream: SocketAddr, config: &str) -> Daemon {
-    Daemon::start(env!("CARGO_BIN_EXE_alse"), upstream, config).await
+    Daemon::start(ALSE, upstream, config).await
 }
 
 async fn start(config: &str) -> (Backend, Daemon) {

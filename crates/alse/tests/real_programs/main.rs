@@ -2,6 +2,7 @@
 
 mod cluster;
 mod dashboard;
+mod decisions;
 mod history;
 mod kubernetes;
 mod proxy;
@@ -59,6 +60,9 @@ fn main() {
             scaler::queries,
         ),
         trial_with(&["prometheus", "grpcurl"], "a_grpc_client_reads_the_size_as_keda_would", scaler::keda),
+        trial_with(&["python3"], "the_python_example_is_served_and_then_shed", decisions::python),
+        trial_with(&["grpcurl"], "a_grpc_client_finds_and_calls_the_api_by_reflection", decisions::grpc),
+        trial_with(&["nats-server"], "events_come_from_nats_before_and_after_it_restarts", decisions::nats),
         trial_with(&["chromium"], "chromium_shows_every_panel_and_fetches_nothing_else", dashboard::panels),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials).exit();

@@ -79,6 +79,7 @@ impl Gates {
         let mut measurement = Measurement::at(time);
         if let Some((_, gate)) = pairs.first() {
             measurement.sample = rates.traffic.sample(time, rates.latency(gate.quantile));
+            measurement.sample.is_degraded = pairs.iter().any(|(last, now)| now.degraded > last.degraded);
             measurement.sample.is_partial = pairs.len() < gates;
             (measurement.quantile, measurement.tenants) = (Some(gate.quantile), rates.busiest());
         }

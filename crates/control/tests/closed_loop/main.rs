@@ -191,3 +191,13 @@ fn a_changed_tick_retunes_nothing() {
         assert!((error(&slow) - error(&fast)).abs() < 0.03, "at {second} s");
     }
 }
+
+#[test]
+fn a_restart_with_other_gains_does_not_bump_the_output() {
+    let (second, tuning) = (Duration::from_secs(1), Tuning { kp: 0.5, ki: 0.05, ..Tuning::default() });
+    let mut controller = Controller::new(tuning);
+    let before = (0..10).map(|_| controller.step(second, Some(0.4), 0.0)).last().unwrap();
+    controller.restart(Tuning { kp: 0.1, ki: 0.0, ..tuning });
+    let after = controller.step(second, Some(0.4), 0.0);
+    assert!(before > 0.3 && (after - before).abs() < 1e-9, "{before} {after}");
+}

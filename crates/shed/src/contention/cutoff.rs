@@ -1,23 +1,25 @@
-//! Turns the shed ratio into a cut-off: whole priorities from the bottom, then the heaviest tenants.
+//! Turns the shed ratio into a cut-off: whole ranks from the bottom, then the heaviest tenants for their weight.
 //!
 //! Work is counted in slot time, so a tenant of slow requests gets fewer of them. Only requests that found
 //! no free slot are counted, which in overload is a fair sample of all.
 
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
 
-use super::Flow;
-use crate::{Priority, Reason};
+use super::{Flow, Rank};
+use crate::{Reason, Terms};
 
 /// A flow's demand is averaged over this share of the time that ends an overload.
 const MEMORY: f64 = 0.5;
 const FORGOTTEN_BELOW: f64 = 0.05;
 /// With many flows the level is found less often, so that a tick costs about the same.
 const FLOWS_PER_TICK: usize = 64;
+/// Chance alone may cost a tenant that is just under its share this much of its requests.
+const CHANCE_REFUSALS: f64 = 0.15;
 const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
 
 #[derive(Debug, Default)]
 pub(super) struct CutOff {
-    flows: BTreeMap<Flow, Demand>,
+    flows: FxHashMap<Flow, Demand>,
     line: Option<Line>,
     /// The work that is let in, in the units of `Demand::work`.
     admitted: f64,
@@ -32,20 +34,28 @@ pub(super) struct CutOff {
 struct Demand {
     requests: f64,
     cost: f64,
+    weight: f64,
+    max_shed: f64,
     /// From 1 at a refusal down to 0.
     refused: f64,
+    /// Fades as `requests` does.
+    refusals: f64,
 }
 
 impl Demand {
     fn work(&self) -> f64 {
         self.requests * self.cost
     }
+
+    fn floor(&self) -> f64 {
+        self.work() * (1.0 - self.max_shed)
+    }
 }
 
-/// Priorities above pass and those below do not. At this one, no tenant gets more work than `level`.
+/// Ranks above pass and those below do not. At this one, a tenant gets at most `level` times its weight.
 #[derive(Clone, Copy, Debug)]
 struct Line {
-    priority: Priority,
+    rank: Rank,
     level: f64,
     reason: Reason,
 }
@@ -57,15 +67,17 @@ pub(super) struct Verdict {
 }
 
 impl CutOff {
-    pub fn offer(&mut self, flow: Flow, cost: f64) -> Verdict {
+    pub fn offer(&mut self, flow: Flow, cost: f64, terms: &Terms) -> Verdict {
         let demand = self.flows.entry(flow).or_default();
         demand.requests += 1.0;
-        demand.cost = cost;
+        (demand.cost, demand.weight, demand.max_shed) = (cost, terms.weight, terms.max_shed);
         let (allowed, reason) = match self.line {
-            Some(line) if flow.priority == line.priority => (line.level.min(demand.work()), line.reason),
-            Some(line) if flow.priority > line.priority => (0.0, Reason::Priority),
+            Some(line) if flow.rank == line.rank => (line.level * demand.weight, line.reason),
+            Some(line) if flow.rank.priority > line.rank.priority => (0.0, Reason::Priority),
+            Some(line) if flow.rank > line.rank => (0.0, Reason::Overload),
             _ => (demand.work(), Reason::Overload),
         };
+        let allowed = allowed.max(demand.floor()).min(demand.work());
         let share = allowed / demand.work();
         if share < 1.0 {
             self.draw = (self.draw + GOLDEN_RATIO).fract();
@@ -77,8 +89,14 @@ impl CutOff {
         }
     }
 
-    pub fn mark_refused(&mut self, flow: Flow) {
-        self.flows.entry(flow).or_default().refused = 1.0;
+    /// Returns whether the flow is being cut off, as against unlucky.
+    pub fn mark_refused(&mut self, flow: Flow, reason: Reason) -> bool {
+        let demand = self.flows.entry(flow).or_default();
+        demand.refusals += 1.0;
+        if reason != Reason::TenantShare || demand.refusals > CHANCE_REFUSALS * demand.requests {
+            demand.refused = 1.0;
+        }
+        demand.refused > 0.0
     }
 
     /// What an offered request costs, over what a served one does.
@@ -99,6 +117,7 @@ impl CutOff {
         let kept = (-elapsed / MEMORY).exp();
         self.flows.retain(|_, demand| {
             demand.requests *= kept;
+            demand.refusals *= kept;
             demand.refused -= elapsed;
             demand.requests > FORGOTTEN_BELOW
         });
@@ -109,23 +128,35 @@ impl CutOff {
         self.line = if ratio > 0.0 { self.draw_line() } else { None };
     }
 
+    /// Floors are served first, and what is left rises like water over each rank in turn.
     fn draw_line(&self) -> Option<Line> {
-        let mut left = self.admitted;
-        for priority in Priority::ALL {
-            let of_priority = self.flows.iter().filter(|(flow, _)| flow.priority == priority);
-            let mut works: Vec<f64> = of_priority.map(|(_, demand)| demand.work()).collect();
-            works.sort_by(f64::total_cmp);
-            let reason = match (works.len(), left < self.admitted) {
+        let mut flows: Vec<(Rank, &Demand)> =
+            self.flows.iter().map(|(flow, demand)| (flow.rank, demand)).collect();
+        flows.sort_unstable_by_key(|&(rank, _)| rank);
+        let mut left = self.admitted - flows.iter().map(|(_, demand)| demand.floor()).sum::<f64>();
+        for peers in flows.chunk_by(|a, b| a.0 == b.0) {
+            let (rank, highest) = (peers[0].0, flows[0].0);
+            let reason = match (peers.len(), rank.priority > highest.priority) {
                 (2.., _) => Reason::TenantShare,
                 (_, true) => Reason::Priority,
                 (_, false) => Reason::Overload,
             };
-            for (lighter, &work) in works.iter().enumerate() {
-                let level = left / (works.len() - lighter) as f64;
-                if work > level {
-                    return Some(Line { priority, level, reason });
+            // The levels at which each flow starts and stops taking more, and by how much.
+            let edges = peers.iter().flat_map(|(_, demand)| {
+                [
+                    (demand.floor() / demand.weight, demand.weight),
+                    (demand.work() / demand.weight, -demand.weight),
+                ]
+            });
+            let mut edges: Vec<(f64, f64)> = edges.collect();
+            edges.sort_by(|a, b| a.0.total_cmp(&b.0));
+            let (mut level, mut weight) = (0.0, 0.0);
+            for (edge, change) in edges {
+                if weight * (edge - level) > left {
+                    return Some(Line { rank, level: level + (left / weight).max(0.0), reason });
                 }
-                left -= work;
+                left -= weight * (edge - level);
+                (level, weight) = (edge, weight + change);
             }
         }
         None

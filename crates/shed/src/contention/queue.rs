@@ -1,21 +1,28 @@
-//! Waiters, served by priority and then by start-time fair queueing over each tenant's slot time.
+//! Waiters, served by rank and then by start-time fair queueing over each tenant's weighted cost.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use super::Flow;
-use crate::{Priority, Reason};
+use rustc_hash::FxHashMap;
+
+use super::{Flow, Rank};
+use crate::{Basis, Permit, Reason, Refusal, Waiter};
 
 const MAX_WAITERS: u32 = 10_000;
-/// Fair-queueing time is counted in thousandths of an average request.
-const TURNS_PER_COST: f64 = 1000.0;
+/// Fair-queueing time is counted in hundred-thousandths of an average request.
+const TURNS_PER_COST: f64 = 1e5;
 
 #[derive(Debug)]
 pub(super) struct Entry<W> {
     pub waiter: W,
-    pub since: Duration,
+    /// Drafted on arrival.
+    pub permit: Permit,
     /// The last moment at which the request can start and still meet its client's own deadline.
     pub deadline: Option<Duration>,
+    /// In place of the gate's.
+    pub patience: Option<Patience>,
+    /// A ceiling on shedding forbids refusing it for want of a slot.
+    pub is_sheltered: bool,
 }
 
 /// How long a hurried flow may wait, and any other.
@@ -25,15 +32,39 @@ pub(super) struct Patience {
     pub long: Duration,
 }
 
+impl<W: Waiter> Entry<W> {
+    /// These two return false if the request had already gone.
+    pub fn grant(self, now: Duration, basis: Basis) -> bool {
+        let waited = now.saturating_sub(self.permit.admitted_at);
+        let basis = if waited.is_zero() { Basis::FreeSlot } else { basis };
+        self.waiter.wake(Ok(Permit { basis, waited, admitted_at: now, ..self.permit })).is_ok()
+    }
+
+    pub fn refuse(self, reason: Reason, retry_after: Duration) -> bool {
+        drop(self.permit);
+        self.waiter.wake(Err(Refusal { reason, retry_after })).is_ok()
+    }
+
+    pub fn is_past_deadline(&self, now: Duration) -> bool {
+        self.deadline.is_some_and(|deadline| deadline <= now)
+    }
+
+    /// The moment at which `share` of its patience is used up.
+    fn tires_at(&self, share: (u32, u32), usual: Patience, is_hurried: bool) -> Duration {
+        let Patience { short, long } = self.patience.unwrap_or(usual);
+        self.permit.admitted_at + if is_hurried { short } else { long } * share.0 / share.1
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Queue<W> {
     /// An emptied lane stays until the clock passes its turn, or its tenant could skip the wait by emptying.
-    lanes: BTreeMap<Flow, Lane<W>>,
+    lanes: FxHashMap<Flow, Lane<W>>,
     /// The lanes that have waiters, in the order of service.
-    ready: BTreeSet<(Priority, u64, Flow)>,
-    /// For each priority, the turn being served and the number waiting.
-    clocks: [u64; 4],
-    lens: [u32; 4],
+    ready: BTreeSet<(Rank, u64, Flow)>,
+    /// For each rank, the turn being served and the number waiting.
+    clocks: [u64; Rank::COUNT],
+    lens: [u32; Rank::COUNT],
 }
 
 #[derive(Debug)]
@@ -45,19 +76,12 @@ struct Lane<W> {
     hurried: bool,
 }
 
-impl<W> Lane<W> {
-    fn patience(&self, patience: Patience) -> Duration {
-        if self.hurried { patience.short } else { patience.long }
+impl<W: Waiter> Queue<W> {
+    pub fn new() -> Self {
+        let (lanes, ready, clocks, lens) = Default::default();
+        Self { lanes, ready, clocks, lens }
     }
-}
 
-impl<W> Default for Queue<W> {
-    fn default() -> Self {
-        Self { lanes: BTreeMap::new(), ready: BTreeSet::new(), clocks: [0; 4], lens: [0; 4] }
-    }
-}
-
-impl<W> Queue<W> {
     pub fn len(&self) -> u32 {
         self.lens.iter().sum()
     }
@@ -70,21 +94,21 @@ impl<W> Queue<W> {
         self.lanes.get(&flow).map_or(0, |lane| lane.entries.len() as u32)
     }
 
-    /// The waiters of this priority and those above it.
-    pub fn len_through(&self, priority: Priority) -> u32 {
-        self.lens[..=priority as usize].iter().sum()
+    /// The waiters of this rank and those above it.
+    pub fn len_through(&self, rank: Rank) -> u32 {
+        self.lens[..=rank.index()].iter().sum()
     }
 
     pub fn push(&mut self, flow: Flow, cost: f64, hurried: bool, entry: Entry<W>) {
         let lane =
             self.lanes.entry(flow).or_insert(Lane { entries: VecDeque::new(), turn: 0, cost, hurried });
         if lane.entries.is_empty() {
-            lane.turn = lane.turn.max(self.clocks[flow.priority as usize]);
-            self.ready.insert((flow.priority, lane.turn, flow));
+            lane.turn = lane.turn.max(self.clocks[flow.rank.index()]);
+            self.ready.insert((flow.rank, lane.turn, flow));
         }
         (lane.cost, lane.hurried) = (cost, hurried);
         lane.entries.push_back(entry);
-        self.lens[flow.priority as usize] += 1;
+        self.lens[flow.rank.index()] += 1;
     }
 
     pub fn hurry(&mut self, flow: Flow) {
@@ -94,46 +118,50 @@ impl<W> Queue<W> {
     }
 
     /// The next to be served. While a lane's queue stands its newest goes first, having the most time left.
-    pub fn pop(&mut self, now: Duration, patience: Patience) -> Option<(Flow, Entry<W>)> {
-        let (priority, turn, flow) = self.ready.pop_first()?;
+    pub fn pop(&mut self, now: Duration, patience: Patience) -> Option<Entry<W>> {
+        let (rank, turn, flow) = self.ready.pop_first()?;
         let lane = self.lanes.get_mut(&flow)?;
-        let stands = now > lane.entries.front()?.since + lane.patience(patience) * 3 / 4;
+        let stands = now > lane.entries.front()?.tires_at((3, 4), patience, lane.hurried);
         let entry = if stands { lane.entries.pop_back() } else { lane.entries.pop_front() }?;
-        self.clocks[priority as usize] = turn;
-        self.lens[priority as usize] -= 1;
+        self.clocks[rank.index()] = turn;
+        self.lens[rank.index()] -= 1;
         lane.turn += (lane.cost * TURNS_PER_COST) as u64;
         if !lane.entries.is_empty() {
-            self.ready.insert((priority, lane.turn, flow));
+            self.ready.insert((rank, lane.turn, flow));
         }
-        Some((flow, entry))
+        Some(entry)
     }
 
-    /// Takes out the waiter that would be served last, if its priority is lower than `priority`.
-    pub fn evict_below(&mut self, priority: Priority) -> Option<Entry<W>> {
-        let &last @ (lowest, _, flow) = self.ready.last().filter(|(lowest, ..)| *lowest > priority)?;
+    /// Takes out the waiter that would be served last, if its rank is lower than `rank`.
+    pub fn evict_below(&mut self, rank: Rank) -> Option<Entry<W>> {
+        let &last @ (lowest, _, flow) = self.ready.last().filter(|(lowest, ..)| *lowest > rank)?;
         let lane = self.lanes.get_mut(&flow)?;
-        self.lens[lowest as usize] -= 1;
+        self.lens[lowest.index()] -= 1;
         if lane.entries.len() == 1 {
             self.ready.remove(&last);
         }
         lane.entries.pop_front()
     }
 
-    pub fn expire(&mut self, now: Duration, patience: Patience, mut refuse: impl FnMut(Entry<W>, Reason)) {
+    /// Takes out those that can wait no longer.
+    pub fn expire(&mut self, now: Duration, patience: Patience) -> Vec<Entry<W>> {
+        let mut expired = Vec::new();
         self.lanes.retain(|&flow, lane| {
-            let (index, patience) = (flow.priority as usize, lane.patience(patience));
-            let missed_deadline = |entry: &Entry<W>| entry.deadline.is_some_and(|deadline| deadline <= now);
-            while let Some(entry) =
-                lane.entries.pop_front_if(|entry| now >= entry.since + patience || missed_deadline(entry))
-            {
+            let index = flow.rank.index();
+            let is_over = |entry: &Entry<W>| {
+                now >= entry.tires_at((1, 1), patience, lane.hurried) || entry.is_past_deadline(now)
+            };
+            let mut from = 0;
+            while let Some(offset) = lane.entries.range(from..).position(is_over) {
+                from += offset;
+                expired.extend(lane.entries.remove(from));
                 self.lens[index] -= 1;
                 if lane.entries.is_empty() {
-                    self.ready.remove(&(flow.priority, lane.turn, flow));
+                    self.ready.remove(&(flow.rank, lane.turn, flow));
                 }
-                let reason = if missed_deadline(&entry) { Reason::Deadline } else { Reason::QueueTimeout };
-                refuse(entry, reason);
             }
             !lane.entries.is_empty() || (self.lens[index] > 0 && lane.turn > self.clocks[index])
         });
+        expired
     }
 }

@@ -22,7 +22,19 @@ pub(super) struct ShedRatio {
 
 impl ShedRatio {
     pub fn new(target: Duration) -> Self {
-        let tuning = Tuning {
+        let tuning = Self::tuning(target);
+        Self { tuning, trim: Controller::new(tuning), offered: 0.0, value: 0.0 }
+    }
+
+    /// The ratio does not jump.
+    pub fn restart(&mut self, old_target: Duration, target: Duration) {
+        self.tuning = Self::tuning(target);
+        self.trim.restart(self.tuning);
+        self.offered *= target.div_duration_f64(old_target);
+    }
+
+    fn tuning(target: Duration) -> Tuning {
+        Tuning {
             deadband: 0.1,
             kp: 0.25,
             ki: 0.1 / target.as_secs_f64(),
@@ -35,8 +47,7 @@ impl ShedRatio {
                 quiet: 10 * target,
             }),
             ..Tuning::default()
-        };
-        Self { tuning, trim: Controller::new(tuning), offered: 0.0, value: 0.0 }
+        }
     }
 
     pub fn count_arrivals(&mut self, elapsed: f64, arrived: f64, capacity: f64) {
@@ -45,9 +56,9 @@ impl ShedRatio {
     }
 
     /// `error` is how far the queue is over its aimed length; `capacity` is in requests per target.
-    pub fn step(&mut self, dt: Duration, error: f64, capacity: f64) {
+    pub fn step(&mut self, dt: Duration, error: f64, capacity: f64, ceiling: f64) {
         let held_back = self.trim.step(dt, Some(error.min(WORST_ERROR)), 0.0);
-        self.value = (1.0 - capacity * (1.0 - held_back) / self.offered).max(0.0);
+        self.value = (1.0 - capacity * (1.0 - held_back) / self.offered).max(0.0).min(ceiling);
     }
 
     pub fn rest(&mut self) {

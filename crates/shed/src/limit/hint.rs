@@ -7,7 +7,7 @@ use super::trial::Finding;
 use super::window::Window;
 
 /// The limit rests this far past the knee: workers never idle, and new capacity shows as lower latency.
-const MARGIN: f64 = 1.25;
+pub(super) const MARGIN: f64 = 1.25;
 /// Within this of the best latency nothing queues in the service, so the knee may be anywhere above.
 const NO_QUEUE: f64 = 1.1;
 /// Under this elasticity past the knee, the margin would cost throughput.
@@ -28,6 +28,14 @@ pub(super) struct Hint {
 }
 
 impl Hint {
+    pub fn at(best_latency: f64) -> Self {
+        Self { best_latency: Some(best_latency), ..Self::default() }
+    }
+
+    pub fn scaled(self, factor: f64) -> Self {
+        Self { best_latency: self.best_latency.map(|latency| latency * factor), ..self }
+    }
+
     pub fn note_window(&mut self, window: &Window, variation: f64, had_room: bool) {
         let (latency, doubt) =
             (window.typical_latency(), 1.0 + SIGMAS * variation.min(1.0) / window.samples.sqrt());

@@ -19,13 +19,14 @@ use std::time::Duration;
 use serde::Serialize;
 
 use self::backlog::Backlog;
-use self::hint::Hint;
+use self::hint::{Hint, MARGIN};
 use self::profile::{FEWEST_SAMPLES, Profile};
 use self::schedule::{Direction, Schedule, is_crowded};
 use self::trial::{Finding, Trial};
 use self::window::Window;
-use crate::Target;
+use crate::Settings;
 use crate::meter::Counts;
+use crate::regime::Change;
 
 /// The limit of an idle gate is at least this, so that a small burst goes straight through.
 const FIRST_LIMIT: u32 = 20;
@@ -57,6 +58,8 @@ pub(crate) struct Observation {
     pub reached: bool,
     /// Requests are being refused.
     pub overloaded: bool,
+    /// A ceiling on shedding lets requests past the limit.
+    pub is_overruled: bool,
     pub counts: Counts,
 }
 
@@ -102,8 +105,9 @@ pub(crate) struct Limiter {
 }
 
 impl Limiter {
-    pub fn new(target: Target, observe: bool) -> Self {
-        Self {
+    pub fn new(settings: &Settings) -> Self {
+        let Settings { target, observe, baseline, .. } = *settings;
+        let mut limiter = Self {
             observe,
             limit: if observe { MAX_LIMIT } else { BLIND_LIMIT },
             phase: Phase::Blind { waited: 0.0 },
@@ -116,6 +120,40 @@ impl Limiter {
             calm_for: f64::INFINITY,
             onset: None,
             profile: Profile::new(target),
+        };
+        limiter.take_hint(settings);
+        if let Some(baseline) = baseline.filter(|_| !observe) {
+            (limiter.limit, limiter.phase) =
+                (whole(MARGIN * baseline.concurrency), Phase::Holding { after_cut: false });
+        }
+        limiter
+    }
+
+    /// One for `new` settings, that goes on from this one's limit.
+    pub fn succeeded(&self, old: &Settings, new: &Settings, in_flight: u32) -> Self {
+        let mut next = Self::new(new);
+        next.hint = self.hint.scaled(old.target.latency.div_duration_f64(new.target.latency));
+        if !new.observe && !matches!(self.phase, Phase::Blind { .. }) {
+            let limit = if self.limit == MAX_LIMIT { (2 * in_flight).max(FIRST_LIMIT) } else { self.limit };
+            (next.limit, next.phase) = (limit, Phase::Holding { after_cut: false });
+            next.calm_for = self.calm_for;
+        }
+        next
+    }
+
+    pub fn take_hint(&mut self, settings: &Settings) {
+        if let Some(baseline) = settings.baseline {
+            self.hint = Hint::at(baseline.latency.div_duration_f64(settings.target.latency));
+        }
+    }
+
+    /// Forgets what a change has outdated. The limit stays, and only trials move it.
+    pub fn forget(&mut self, change: Change) {
+        self.schedule.forget_failures();
+        if change == Change::Service {
+            self.hint = Hint::default();
+            self.profile.forget_tail();
+            (self.profile.unloaded, self.profile.after_cut) = (None, None);
         }
     }
 
@@ -127,7 +165,7 @@ impl Limiter {
             // Until a raised limit is reached, concurrency is probably still on its way up.
             self.settling -= if seen.reached { seen.dt } else { seen.dt / 3.0 };
         }
-        self.profile.add(seen, settled);
+        self.profile.add(seen, settled || seen.is_overruled);
         if settled {
             self.window.add(seen, self.limit);
         }

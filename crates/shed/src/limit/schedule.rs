@@ -95,6 +95,10 @@ impl Schedule {
         }
     }
 
+    pub fn forget_failures(&mut self) {
+        (self.higher, self.lower, self.last_rise_failed) = Default::default();
+    }
+
     /// Ends a run of growing steps.
     pub fn pause(&mut self) {
         self.streak = 0;

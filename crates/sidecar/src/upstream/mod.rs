@@ -22,6 +22,7 @@ use hyper::client::conn::TrySendError;
 pub(crate) use self::dial::dial;
 use crate::balancer::InFlight;
 use crate::failure::Failure;
+use crate::snapshots::Recording;
 use crate::upload::Upload;
 
 pub(crate) struct Upstream {
@@ -92,11 +93,12 @@ pub(crate) struct Download {
     has_ended: bool,
     claim: Claim,
     pub in_flight: Option<InFlight>,
+    pub recording: Option<Box<Recording>>,
 }
 
 impl Download {
     fn new(body: Incoming, claim: Claim) -> Self {
-        Self { body, has_ended: false, claim, in_flight: None }
+        Self { body, has_ended: false, claim, in_flight: None, recording: None }
     }
 }
 
@@ -115,6 +117,10 @@ impl Body for Download {
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
         self.has_ended = frame.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(Frame::is_trailers));
+        if let Some(frame) = &frame {
+            let data = frame.as_ref().ok().and_then(Frame::data_ref);
+            self.recording.take_if(|recording| !data.is_some_and(|data| recording.add(data)));
+        }
         Poll::Ready(frame)
     }
 
@@ -129,8 +135,11 @@ impl Body for Download {
 
 impl Drop for Download {
     fn drop(&mut self) {
-        if (self.has_ended || self.body.is_end_stream())
-            && let Claim::Connection(lease) = &mut self.claim
+        if !self.has_ended && !self.body.is_end_stream() {
+            return;
+        }
+        self.recording.take().into_iter().for_each(|recording| recording.finish());
+        if let Claim::Connection(lease) = &mut self.claim
             && let Some(lease) = lease.take()
         {
             lease.give_back();

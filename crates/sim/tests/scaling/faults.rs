@@ -268,3 +268,18 @@ fn a_marked_period_is_served_and_not_learned_from() {
     let next_night = 5 * DAY + HOUR..5 * DAY + 4 * HOUR;
     assert!(2.0 * most(&marked, next_night.clone()) < most(&unmarked, next_night));
 }
+
+#[test]
+fn a_deploy_that_doubles_capacity_is_noticed_and_the_old_evidence_forgotten() {
+    let (fleet, demand) = (fleet(), demand(3 * DAY, 0.02, |_| 1_000.0));
+    let (_, decisions) = run(&fleet, &demand, |minute, sample| {
+        sample.cpu = None;
+        if minute >= 2 * DAY {
+            let load = 0.5 * sample.offered.unwrap() / f64::from(sample.ready.unwrap());
+            sample.latency = Some(0.1 * fleet.replica.latency(load));
+        }
+    });
+    let [before, after] =
+        [2 * DAY - 1, 2 * DAY + 6 * HOUR].map(|minute| f64::from(decisions[minute].replicas));
+    assert!(after < 0.6 * before, "{before} {after}");
+}

@@ -1,0 +1,117 @@
+//! `alse audit`: reads audit logs. `docs/audit.md` is the manual.
+
+mod findings;
+mod print;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use alse_layer::Policy;
+use alse_ops::audit::{Line, VERSION};
+use alse_ops::value;
+use alse_ops::values::{Count, History};
+use anyhow::{Context, ensure};
+use clap::Args;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use self::findings::Findings;
+use crate::output::Format;
+
+const LONGEST_LINE: u64 = 64 << 10;
+
+value!(
+    Moment(Timestamp),
+    "a time with its zone, such as 2025-03-01T14:00Z, or how long ago, such as 2h",
+    |text| { text.parse().ok().or_else(|| Some(Timestamp::now() - text.parse::<History>().ok()?.0)) }
+);
+
+#[derive(Args)]
+pub struct Flags {
+    /// Audit logs, in any order; - is standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// From this time, such as 2025-03-01T14:00Z, or from this long ago, such as 2h
+    #[arg(long, value_name = "TIME")]
+    since: Option<Moment>,
+    /// Up to this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<Moment>,
+    /// How many of the hardest hit to list, of each kind
+    #[arg(long, value_name = "N", default_value = "10")]
+    top: Count,
+    /// A lineage that had spent this many tokens was high-value work
+    #[arg(long, value_name = "N", default_value_t = Policy::DEFAULT_COSTLY_TOKENS)]
+    costly_tokens: u32,
+    #[arg(long, default_value = "table")]
+    format: Format,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
+pub fn run(flags: &Flags) -> anyhow::Result<()> {
+    let since = flags.since.as_ref().map_or(Timestamp::MIN, |given| given.0);
+    let until = flags.until.as_ref().map_or(Timestamp::MAX, |given| given.0);
+    ensure!(since < until, "--since must be before --until");
+    let (mut findings, mut unreadable) = (Findings::new(flags.costly_tokens), 0);
+    for path in &flags.files {
+        let take = |line: Line| {
+            if (since..=until).contains(&line.time) {
+                findings.add(line);
+            }
+        };
+        unreadable += read(path, take).with_context(|| path.display().to_string())?;
+    }
+    let (report, mut out) =
+        (findings.report(flags.top.0 as usize, unreadable), BufWriter::new(io::stdout().lock()));
+    print::report(&mut out, &report, flags.format)?;
+    Ok(out.flush()?)
+}
+
+/// Returns how many lines could not be read, and says so.
+fn read(path: &Path, mut take: impl FnMut(Line)) -> anyhow::Result<u64> {
+    let bytes: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut reader = BufReader::new(DecodeReaderBytesBuilder::new().build(bytes));
+    let (mut text, mut good, mut bad, mut first_bad) = (Vec::new(), 0u64, 0u64, None);
+    for number in 1u64.. {
+        text.clear();
+        match (&mut reader).take(LONGEST_LINE).read_until(b'\n', &mut text)? as u64 {
+            0 => break,
+            length => ensure!(length < LONGEST_LINE, "line {number} is over 64 KiB, so this is no audit log"),
+        }
+        match serde_json::from_slice::<Line>(&text) {
+            Ok(line) if line.version <= VERSION => {
+                good += 1;
+                take(line);
+            }
+            _ if text.trim_ascii().is_empty() => {}
+            other => {
+                let version = serde_json::from_slice(&text).map_or(VERSION, |line: Versioned| line.version);
+                ensure!(
+                    version <= VERSION,
+                    "line {number} is of format {version}: read it with a newer ALSE"
+                );
+                bad += 1;
+                first_bad = first_bad.or(other.err().map(|error| (number, error)));
+            }
+        }
+    }
+    if let Some((number, error)) = first_bad {
+        let is_torn = error.is_eof();
+        ensure!(
+            good > 0 || (bad == 1 && is_torn),
+            "no line is an audit line (unpack it first if it is compressed): {error}"
+        );
+        let cause = if is_torn { "is torn" } else { "is not an audit line" };
+        eprintln!(
+            "warning: {}: line {number} {cause}; {bad} skipped in all, and the rest was read",
+            path.display()
+        );
+    }
+    Ok(bad)
+}

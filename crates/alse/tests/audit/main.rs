@@ -1,0 +1,80 @@
+//! `alse audit`, on a log of format 1.
+
+use std::fs;
+use std::process::{Command, Output};
+
+use alse_testkit::assert_fails_naming;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+const LOG: &str = include_str!("audit-v1.jsonl");
+
+fn audit(content: impl AsRef<[u8]>, flags: &str) -> Output {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, content).unwrap();
+    Command::new(env!("CARGO_BIN_EXE_alse"))
+        .arg("audit")
+        .arg(file.path())
+        .args(flags.split_whitespace())
+        .output()
+        .unwrap()
+}
+
+fn report(content: impl AsRef<[u8]>, flags: &str) -> Value {
+    serde_json::from_slice(&audit(content, &format!("--format json {flags}")).stdout).unwrap()
+}
+
+#[test]
+fn it_says_who_was_hit_what_that_was_worth_and_whether_it_fell_evenly() {
+    let report = report(LOG, "--top 1");
+    let totals =
+        ["refused", "snapshot", "degraded", "would_refuse", "high_value", "sunk_tokens", "lines_lost"];
+    assert_eq!(totals.map(|total| report[total].as_u64().unwrap()), [3, 1, 1, 1, 2, 4_000, 7]);
+    let names: Vec<_> = report["groups"].as_array().unwrap().iter().map(|group| &group["name"]).collect();
+    assert_eq!(json!(names), json!(["acme", "normal", "/search", "007", "tenant_share"]));
+    assert_eq!(report["groups"][0]["drift"], 0.5);
+
+    let table = String::from_utf8(audit(LOG, "").stdout).unwrap();
+    for words in ["High-value work was refused: 2", "drifted against acme", "7 lines could not be written"] {
+        assert!(table.contains(words), "{table}");
+    }
+}
+
+#[test]
+fn a_span_of_time_can_be_chosen() {
+    assert_eq!(report(LOG, "--since 2025-03-10T15:00:02+01:00 --until 2025-03-10T14:00:02.5Z")["refused"], 1);
+}
+
+#[test]
+fn ids_stay_text_in_a_spreadsheet_and_on_a_terminal() {
+    let csv = String::from_utf8(audit(LOG, "--format csv").stdout).unwrap();
+    assert!(
+        csv.contains("\ntenant,'=cmd()")
+            && csv.contains("\nlineage,'007,1,")
+            && csv.contains("\ntenant,café,0,1,1,"),
+        "{csv}"
+    );
+    assert!(!audit(LOG, "").stdout.contains(&0x1b));
+}
+
+#[test]
+fn a_torn_last_line_is_reported_and_the_rest_is_read() {
+    let torn = format!("{LOG}{}", &LOG[..60]);
+    let output = audit(&torn, "");
+    assert!(output.status.success() && String::from_utf8(output.stderr).unwrap().contains("line 10 is torn"));
+    assert_eq!([&report(&torn, "")["refused"], &report(&torn, "")["lines_unreadable"]], [3, 1]);
+}
+
+#[test]
+fn a_log_that_passed_through_windows_gives_the_same_report() {
+    let windows = format!("\u{feff}{}\r\n", LOG.replace('\n', "\r\n"));
+    let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!([report(&windows, ""), report(utf16, "")], [report(LOG, ""), report(LOG, "")]);
+}
+
+#[test]
+fn what_is_no_audit_log_is_refused_with_the_cause() {
+    assert_fails_naming(&audit("time,rate\n1,2\n", ""), &["no line is an audit line"]);
+    assert_fails_naming(&audit(vec![b'x'; 100_000], ""), &["line 1", "64 KiB"]);
+    assert_fails_naming(&audit(LOG.replace(r#"n":1,"#, r#"n":2,"#), ""), &["format 2", "newer ALSE"]);
+}

@@ -1,0 +1,87 @@
+//! A config that changes under a running proxy.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use alse_testkit::{Daemon, eventually, signal};
+
+use crate::{GENEROUS, start};
+
+const RELOADED: &str = "the config is reloaded";
+const REJECTED: &str = "the config is rejected, and the last good one stays";
+
+async fn until_target_is(alse: &Daemon, seconds: f64) {
+    eventually("the new target", async || alse.metric("alse_target_seconds").await == seconds).await;
+}
+
+#[tokio::test]
+async fn an_edit_takes_effect_and_no_request_is_dropped() {
+    let (backend, alse) = start(GENEROUS).await;
+    let client = alse.client.clone();
+    let open = tokio::spawn(async move { client.get("/hold").await });
+    eventually("it is held", async || backend.held() == 1).await;
+
+    alse.write("alse.toml", "[gate]\ntarget_p99 = '20min'\ntenant.a.min_shed = 1");
+    eventually("the reload", async || {
+        assert_eq!(alse.client.get("/").await.status, 200);
+        alse.client.get_with("/", &[("x-tenant-id", "a")]).await.status == 429
+    })
+    .await;
+    until_target_is(&alse, 1_200.0).await;
+    backend.release();
+    assert_eq!(open.await.unwrap().text(), "released");
+    alse.until_gate_holds(0, 0).await;
+}
+
+#[tokio::test]
+async fn a_config_maps_symlink_swap_is_followed() {
+    let (_backend, alse) = start(GENEROUS).await;
+    let path = |name: &str| alse.folder.path().join(name);
+    let swap = |target: &str, link: &str| {
+        symlink(target, path("..tmp")).unwrap();
+        fs::rename(path("..tmp"), path(link)).unwrap();
+    };
+    for minutes in [11, 12] {
+        let version = format!("..{minutes}");
+        fs::create_dir(path(&version)).unwrap();
+        alse.write(&format!("{version}/alse.toml"), &format!("[gate]\ntarget_p95 = '{minutes}min'"));
+        swap(&version, "..data");
+        if minutes == 11 {
+            swap("..data/alse.toml", "alse.toml");
+        }
+        until_target_is(&alse, 60.0 * f64::from(minutes)).await;
+    }
+}
+
+#[tokio::test]
+async fn sighup_reloads_even_a_file_that_has_not_changed() {
+    let (_backend, alse) = start(GENEROUS).await;
+    signal("HUP", alse.id());
+    alse.until_logged(RELOADED, 1).await;
+}
+
+#[tokio::test]
+async fn a_bad_file_is_named_and_leaves_the_last_good_one_in_force() {
+    let (_backend, alse) = start(GENEROUS).await;
+    let mistakes = [
+        ("tenant.a.tier = 'gould'", "no tier \"gould\""),
+        ("audit = 'no/folder/audit.jsonl'", "cannot open the audit log"),
+        ("phase = [{ name = 'new' }]", "needs a restart"),
+    ];
+    for (times, (line, cause)) in (1..).zip(mistakes) {
+        alse.write("alse.toml", &format!("[gate]\ntarget_p95 = '1min'\n{line}"));
+        let logged = alse.until_logged(REJECTED, times).await;
+        assert!(logged["error"].as_str().unwrap().contains(cause), "{logged}");
+        assert_eq!(
+            [alse.metric("alse_target_seconds").await, alse.metric("alse_config_rejected").await],
+            [600.0, 1.0]
+        );
+    }
+    alse.write("alse.toml", "max_connections = 50\n[gate]\ntarget_p95 = '1min'");
+    alse.until_logged(RELOADED, 1).await;
+    alse.until_logged("changes to [proxy], listen and nats take effect at the next restart", 1).await;
+    assert_eq!(
+        [alse.metric("alse_target_seconds").await, alse.metric("alse_config_rejected").await],
+        [60.0, 0.0]
+    );
+}

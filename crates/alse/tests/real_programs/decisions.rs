@@ -1,0 +1,79 @@
+//! The decision API with real clients and a real event bus.
+
+use std::process::{Command, Output};
+
+use alse_testkit::{Daemon, Raw, Server, assert_fails_naming, eventually};
+use serde_json::{Value, json};
+
+use crate::{ALSE, in_repository, stdout_of};
+
+pub async fn python() {
+    let alse = Daemon::deciding(ALSE, "target_p95 = '10min'\ntenant.acme.rate = '1/h'").await;
+    let mut example = Command::new("python3");
+    example
+        .arg(in_repository("examples/should_shed.py"))
+        .args([&format!("http://{}", alse.address), "acme"])
+        .env("no_proxy", "*");
+    for words in ["An answer to 'why?', with degradation none.", "Shed for rate_quota"] {
+        assert!(String::from_utf8(stdout_of(&mut example)).unwrap().starts_with(words));
+    }
+    alse.until_gate_holds(0, 0).await;
+}
+
+pub async fn grpc() {
+    let alse = Daemon::deciding(ALSE, "target_p95 = '10min'").await;
+    let call = |method: &str, message: Value| {
+        let arguments = [
+            "-plaintext",
+            "-d",
+            &message.to_string(),
+            &alse.address.to_string(),
+            &format!("alse.v1.Gate/{method}"),
+        ];
+        Command::new("grpcurl").args(arguments).output().unwrap()
+    };
+    let json = |output: Output| serde_json::from_slice::<Value>(&output.stdout).unwrap();
+
+    let ask = json!({ "request_id": "1", "token_budget": 500, "lineage_id": "l" });
+    let lease = json(call("ShouldShed", ask.clone()))["leaseId"].take();
+    assert_eq!(alse.client.post("/v1/should_shed", ask).await.json()["lease_id"], lease);
+    assert!(call("Publish", json!({ "lineage_id": "l", "tokens_spent": 9 })).status.success());
+    for method in ["FirstToken", "Complete"] {
+        assert_eq!(json(call(method, json!({ "lease_id": lease })))["wasOpen"], true);
+    }
+    assert_fails_naming(&call("ShouldShed", json!({})), &["InvalidArgument", "request_id"]);
+}
+
+pub async fn nats() {
+    let mut nats = Server::new("nats-server --addr 127.0.0.1 --port {port} --auth secret");
+    nats.start().await;
+    let bus = format!("nats = 'nats://secret@{}'\nnats_subject = 'pipeline.>'", nats.address);
+    let phases = "phase = [{ name = 'budgeting' }, { name = 'retrieval' }]";
+    let alse = Daemon::deciding(ALSE, &format!("target_p95 = '10min'\n{bus}\n{phases}")).await;
+    // The gate may not have subscribed yet, so it is sent until it shows.
+    let address = nats.address;
+    let publish_until = async |payload: &str, series: &str, holds: fn(f64) -> bool| {
+        eventually(series, async || {
+            let connect = r#"CONNECT {"auth_token":"secret","verbose":false}"#;
+            let _open = Raw::send(
+                address,
+                format!("{connect}\r\nPUB pipeline.rag {}\r\n{payload}\r\n", payload.len()),
+            )
+            .await;
+            holds(alse.metric(series).await)
+        })
+        .await;
+    };
+    let retrieving = r#"alse_phase_requests_in_flight{phase="retrieval"}"#;
+
+    alse.client.post("/v1/should_shed", json!({ "request_id": "1", "lineage_id": "l" })).await;
+    publish_until("{not json", r#"alse_events_total{result="malformed"}"#, |count| count > 0.0).await;
+    publish_until(r#"{"lineage_id":"l","phase":"retrieval"}"#, retrieving, |count| count == 1.0).await;
+
+    nats.kill();
+    eventually("the bus is seen to be gone", async || alse.metric("alse_event_bus_up").await == 0.0).await;
+    assert_eq!(alse.client.post("/v1/should_shed", json!({ "request_id": "2" })).await.json()["shed"], false);
+    nats.start().await;
+    publish_until(r#"{"lineage_id":"l","done":true}"#, retrieving, |count| count == 0.0).await;
+    assert!(!json!(alse.logs()).to_string().contains("secret"));
+}

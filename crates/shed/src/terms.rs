@@ -1,0 +1,52 @@
+//! What a user has promised a tenant, and said of a route. They come with each request, so they can change at any time.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Terms {
+    /// At the gate's percentile, and no shorter than the gate's own.
+    pub target: Option<Duration>,
+    pub weight: f64,
+    /// Requests that may be open at once, queued and streaming ones too.
+    pub max_concurrency: Option<u32>,
+    pub requests: Option<Quota>,
+    pub tokens: Option<Quota>,
+    pub min_shed: f64,
+    pub max_shed: f64,
+}
+
+impl Terms {
+    pub const USUAL: Self = Self {
+        target: None,
+        weight: 1.0,
+        max_concurrency: None,
+        requests: None,
+        tokens: None,
+        min_shed: 0.0,
+        max_shed: 1.0,
+    };
+}
+
+/// It refills evenly, and a whole period's worth may be used at once.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Quota {
+    pub amount: f64,
+    pub period: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct RouteTerms {
+    /// In ordinary requests.
+    pub cost: Option<f32>,
+    /// Replaces the tenant's, and says that the service itself takes that much longer.
+    pub target: Option<Duration>,
+    pub cap: Option<Cap>,
+}
+
+/// Bounds a route's open requests, and tightens with strain.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cap {
+    /// Tells the route from others, across changes of its terms.
+    pub id: u64,
+    pub most: u32,
+}
