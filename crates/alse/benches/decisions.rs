@@ -56,8 +56,9 @@ fn offer(address: SocketAddr, rate: u32) -> (Vec<Duration>, f64) {
 async fn main() {
     let alse = Daemon::deciding(ALSE, "target_p95 = '200ms'").await;
     let (latencies, rate) = offer(alse.address, 5_000);
-    let [p50, p99, p999] = [0.5, 0.99, 0.999].map(|at| latencies[(at * latencies.len() as f64) as usize]);
-    println!("should_shed at {rate:.0} a second: p50 {p50:.0?}, p99 {p99:.0?}, p99.9 {p999:.0?}");
+    let [p50, p99, p999] =
+        [0.5, 0.99, 0.999].map(|at| latencies[(at * latencies.len() as f64) as usize].as_micros());
+    println!("should_shed at {rate:.0} a second, in µs: p50 {p50}, p99 {p99}, p99.9 {p999}");
 
     let config = "target_p95 = '200ms'\naudit = 'audit.jsonl'\ndefault_tier = 'all'\ntier.all.min_shed = 1";
     let mut alse = Daemon::deciding(ALSE, config).await;

@@ -5,11 +5,9 @@ mod calibrate;
 mod config;
 mod demo;
 mod forecast;
-mod guard;
 mod import;
 mod output;
 mod planning;
-mod reload;
 mod replay;
 mod scale;
 mod sidecar;
@@ -19,9 +17,8 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use alse_guard::config::{Form, GateFlags, Options};
 use clap::{Parser, Subcommand};
-
-use crate::config::{Form, GateFlags, Options};
 
 /// Keeps a service inside its latency target.
 #[derive(Parser)]
@@ -44,7 +41,7 @@ enum Command {
         #[command(flatten)]
         flags: Box<Options>,
     },
-    /// Answer should_shed over HTTP and gRPC, for work that passes no proxy
+    /// Decide for Envoy, nginx and callers of should_shed, with no proxy of its own
     #[command(after_help = "Example:\n  alse gate --listen 8081 --target-p95 200ms")]
     Gate {
         /// A TOML file of settings, which flags override

@@ -100,6 +100,17 @@ async fn a_lineage_that_is_under_way_is_spared_where_a_new_one_is_shed() {
 }
 
 #[tokio::test]
+async fn another_tenant_cannot_ride_on_a_lineage_nor_can_one_that_has_spent_nothing() {
+    let alse = start("tenant.b.min_shed = 1").await;
+    call(&alse, "should_shed", json!({ "request_id": "1", "lineage_id": "of a", "tenant_id": "a" })).await;
+    call(&alse, "events", json!({ "lineage_id": "announced" })).await;
+    for lineage in ["of a", "announced"] {
+        let message = json!({ "request_id": lineage, "lineage_id": lineage, "tenant_id": "b" });
+        assert_eq!(call(&alse, "should_shed", message).await["shed"], true);
+    }
+}
+
+#[tokio::test]
 async fn the_proxy_answers_too_from_the_same_slots() {
     let backend = Backend::start().await;
     let alse = Daemon::start(ALSE, backend.address, "[gate]\ntarget_p95 = '200ms'\nlisten = 0").await;

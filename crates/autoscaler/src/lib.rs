@@ -3,7 +3,6 @@
 //! A [`Service`] polls its [sources](source), asks the planner, and tells its [`Fleet`](fleet::Fleet).
 
 pub mod fleet;
-pub mod http;
 pub mod keda;
 mod keeper;
 pub mod kubernetes;

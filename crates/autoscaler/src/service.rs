@@ -14,10 +14,10 @@ use tracing::{Instrument, info, info_span};
 
 use crate::fleet::{Census, Fleet, Hook, Hooked};
 use crate::keeper::{Keeper, Points};
+use crate::publish;
 use crate::source::{LocalGate, Sources};
 use crate::spec::Checked;
 use crate::store::Store;
-use crate::{http, publish};
 
 const LOOK_AHEAD: Duration = Duration::from_hours(24);
 
@@ -34,7 +34,7 @@ pub struct Context {
 impl Context {
     pub fn new(observe: bool) -> anyhow::Result<Self> {
         let starts = Arc::new(Semaphore::new(available_parallelism()?.get()));
-        Ok(Self { board: Board::default(), observe, client: http::client()?, starts })
+        Ok(Self { board: Board::default(), observe, client: alse_ops::client::client()?, starts })
     }
 
     pub fn hook(&self, hook: Hook, service: &str) -> Box<dyn Fleet> {

@@ -17,7 +17,12 @@ const TARGET: Duration = Duration::from_millis(200);
 
 fn decide(gate: &Gate, request: &Request<()>) -> Poll<Result<Slot, Refusal>> {
     let policy = gate.policy();
-    let arrival = policy.classify(request, Ipv4Addr::LOCALHOST.into());
+    let arrival = policy.classify(
+        request.method(),
+        request.uri().path(),
+        request.headers(),
+        Ipv4Addr::LOCALHOST.into(),
+    );
     pin!(gate.admit(&arrival)).poll(&mut Context::from_waker(Waker::noop()))
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use alse_shed::{Kind, Priority, Terms};
 use http::header::{ACCEPT, CONTENT_TYPE, UPGRADE};
-use http::{HeaderMap, HeaderName, HeaderValue, Request};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use ipnet::IpNet;
 
 use crate::{Policy, Route, grpc, retries};
@@ -27,6 +27,10 @@ pub struct Arrival<'a> {
     pub timeout: Option<Duration>,
     pub is_marked_retry: bool,
     pub tokens: u32,
+    /// The gate will not learn when it ends.
+    pub is_unwatched: bool,
+    /// Where its trace context is.
+    pub headers: Option<&'a HeaderMap>,
     /// Counted from 1.
     pub phase: Option<usize>,
     /// These three are set by [`Policy::apply`].
@@ -60,8 +64,14 @@ impl Default for Classifier {
 }
 
 impl Policy {
-    pub fn classify<'a, B>(&'a self, request: &'a Request<B>, peer: IpAddr) -> Arrival<'a> {
-        let (classifier, headers, path) = (&self.classifier, request.headers(), request.uri().path());
+    pub fn classify<'a>(
+        &'a self,
+        method: &Method,
+        path: &'a str,
+        headers: &'a HeaderMap,
+        peer: IpAddr,
+    ) -> Arrival<'a> {
+        let classifier = &self.classifier;
         let header = |name| headers.get(name).map_or(&[][..], HeaderValue::as_bytes).trim_ascii();
         let kind = if classifier.health_paths.iter().any(|health| health == path) {
             Kind::HealthCheck
@@ -76,6 +86,7 @@ impl Policy {
         let mut arrival = Arrival {
             path,
             kind,
+            headers: Some(headers),
             timeout: grpc::timeout(headers),
             request_id: header(&REQUEST_ID),
             is_marked_retry: retries::is_marked(headers),
@@ -90,7 +101,7 @@ impl Policy {
                 (header(&classifier.tenant_header), header(&LINEAGE_ID));
             arrival.tokens = number(headers, &TOKEN_BUDGET);
         }
-        self.apply(arrival, Some(request.method()))
+        self.apply(arrival, Some(method))
     }
 }
 

@@ -1,9 +1,10 @@
 //! Gives the pure gates a clock, wakers, a policy and metrics.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use alse_shed::governor::{Allowance, Traffic};
 use alse_shed::{
     Admission, Decision, Lineage, Lineages, Outcome, Pipeline, Refusal, Request, Status, Tenant, Terms,
     Totals, Waiter,
@@ -17,7 +18,7 @@ use tokio::time::Instant;
 use crate::demand::Demand;
 use crate::gauges::Gauges;
 use crate::metrics::Metrics;
-use crate::{Arrival, Policy, Slot, reply, ticker};
+use crate::{Arrival, Contracts, Policy, Slot, reply, ticker};
 
 /// Clones share one gate. It ticks until the last clone and the last [`Slot`] are gone.
 #[derive(Clone)]
@@ -25,10 +26,15 @@ pub struct Gate(pub(crate) Arc<Shared>);
 
 pub(crate) type Core = alse_shed::Gate<Wakeup>;
 
+/// Is told of each decision, and how long that took.
+pub type Witness = Box<dyn Fn(&Arrival, Result<&Slot, &Refusal>, Duration) + Send + Sync>;
+
 pub(crate) struct Shared {
     pub pipeline: Pipeline<Wakeup>,
     pub metrics: Metrics,
     pub policy: ArcSwap<Policy>,
+    contracts: Contracts,
+    witness: OnceLock<Witness>,
     gauges: Gauges,
     lineages: Mutex<Lineages>,
     origin: Instant,
@@ -51,6 +57,8 @@ impl Gate {
             metrics: Metrics::register(registry, policy.settings.target.latency)?,
             policy: ArcSwap::from_pointee(policy),
             gauges: Gauges::register(registry)?,
+            contracts: Contracts::default(),
+            witness: OnceLock::new(),
             lineages: Mutex::default(),
             origin: Instant::now(),
             hasher: RandomState::new(),
@@ -80,14 +88,42 @@ impl Gate {
 
     /// Waits, briefly, for a slot. Dropping the future gives up the place in the queue.
     pub async fn admit(&self, arrival: &Arrival<'_>) -> Result<Slot, Refusal> {
-        let (shared, now, tenant) = (&self.0, self.now(), self.tenant(arrival));
-        let Arrival { priority, kind, timeout, tokens, terms, .. } = *arrival;
-        let (lineage, route) = (self.key(arrival.lineage_id), arrival.route.map(|route| &route.terms));
-        let mut request =
-            Request { priority, tenant, kind, timeout, tokens, terms, route, ..Request::default() };
-        let mut phase = arrival.phase.unwrap_or(0);
-        if let Some(key) = lineage {
-            let so_far = shared.lineages.lock().get(now, key);
+        let now = self.now();
+        let decision = self.decide(now, arrival).await;
+        if let Some(witness) = self.0.witness.get().filter(|_| !arrival.kind.bypasses()) {
+            witness(arrival, decision.as_ref(), self.now() - now);
+        }
+        decision
+    }
+
+    /// Only the first counts.
+    pub fn set_witness(&self, witness: Witness) {
+        let _ = self.0.witness.set(witness);
+    }
+
+    async fn decide(&self, now: Duration, arrival: &Arrival<'_>) -> Result<Slot, Refusal> {
+        let (shared, tenant) = (&self.0, self.tenant(arrival));
+        let Arrival { priority, kind, timeout, tokens, is_unwatched, .. } = *arrival;
+        let contracted = shared.contracts.tighten(now, arrival.tenant_id, arrival.terms);
+        let terms = contracted.as_ref().or(arrival.terms);
+        let route = arrival.route.map(|route| &route.terms);
+        let mut request = Request {
+            priority,
+            tenant,
+            kind,
+            timeout,
+            tokens,
+            is_unwatched,
+            terms,
+            route,
+            ..Request::default()
+        };
+        let (mut phase, mut lineage) = (arrival.phase.unwrap_or(0), None);
+        if let Some(key) = self.key(arrival.lineage_id) {
+            let so_far =
+                Some(shared.lineages.lock().get(now, key)).filter(|so_far| so_far.is_open_to(tenant));
+            lineage = so_far.map(|_| key);
+            let so_far = so_far.unwrap_or_default();
             request.progress = so_far.progress(shared.policy.load().costly_tokens);
             phase = arrival.phase.unwrap_or(so_far.phase.max(1).min(shared.pipeline.gates.len() - 1));
         }
@@ -114,9 +150,9 @@ impl Gate {
         let stage = if kind.bypasses() { 0 } else { core.stage(priority) };
         if !kind.bypasses() {
             shared.metrics.count_admission(arrival, tenant, &permit, stage);
-            lineage.inspect(|&key| shared.lineages.lock().admit(now, key, phase, tokens));
+            lineage.inspect(|&key| shared.lineages.lock().admit(now, key, tenant, phase, tokens));
         }
-        Ok(Slot::new(self.clone(), permit, kind, phase, stage))
+        Ok(Slot::new(self.clone(), permit, kind, phase, stage, lineage))
     }
 
     /// Counts a refusal that is not the gate's own, and returns it as the client should see it.
@@ -160,6 +196,19 @@ impl Gate {
     /// Sheds `ratio` for the next two seconds, for a calibration.
     pub fn probe(&self, ratio: f64) -> Totals {
         self.0.pipeline.gates[0].probe(self.now(), ratio)
+    }
+
+    pub fn take_traffic(&self) -> Traffic {
+        self.0.pipeline.gates[0].take_traffic()
+    }
+
+    /// It lapses unless it is renewed `within`.
+    pub fn allow(&self, allowance: Option<Allowance>, within: Duration) {
+        self.0.pipeline.gates[0].allow(allowance, self.now() + within);
+    }
+
+    pub fn contracts(&self) -> &Contracts {
+        &self.0.contracts
     }
 
     /// The host fills in what it knows of replicas.

@@ -2,10 +2,13 @@
 
 mod body;
 mod classify;
+mod contracts;
+mod delivery;
 pub mod demand;
 mod gate;
 mod gauges;
 pub mod grpc;
+mod leases;
 mod metrics;
 mod policy;
 mod reply;
@@ -16,7 +19,10 @@ mod ticker;
 
 pub use body::GatedBody;
 pub use classify::{Arrival, Classifier};
-pub use gate::Gate;
+pub use contracts::{Contract, Contracts};
+pub use delivery::{Delivery, outcome_of};
+pub use gate::{Gate, Witness};
+pub use leases::Leases;
 pub use policy::{Policy, Route};
-pub use reply::{Protocol, REASON, refusal};
+pub use reply::{BROWNOUT, Protocol, REASON, refusal};
 pub use slot::Slot;

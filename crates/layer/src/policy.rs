@@ -60,9 +60,12 @@ impl Policy {
             _ if route.and_then(|route| route.first_token).unwrap_or(self.first_token) => Kind::Generation,
             _ => arrival.kind,
         };
+        let priority = route.and_then(|route| route.priority);
         Arrival {
             kind,
-            priority: route.and_then(|route| route.priority).unwrap_or(arrival.priority),
+            priority: priority
+                .filter(|&priority| priority >= Priority::Normal || !may_climb(arrival.path))
+                .unwrap_or(arrival.priority),
             phase: arrival.phase.or(route.and_then(|route| route.phase)),
             terms: named.or(self.others.as_ref()),
             is_named: named.is_some(),
@@ -92,18 +95,17 @@ impl Policy {
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
                 && (route.methods.is_empty() || method.is_none_or(|method| route.methods.contains(method)))
         };
-        let best = self
-            .routes
-            .iter()
-            .filter(matches)
-            .max_by_key(|route| (route.path.len(), !route.methods.is_empty()))?;
-        // The service may resolve `/free/../costly` to another route, which must not get this one's terms.
-        let escapes_dot_or_slash =
-            |three: &[u8]| [b"%2e", b"%2f", b"%5c"].iter().any(|code| three.eq_ignore_ascii_case(*code));
-        let is_favoured = best.is_exempt || best.priority.is_some_and(|priority| priority < Priority::Normal);
-        (!is_favoured || !(path.contains("..") || path.as_bytes().windows(3).any(escapes_dot_or_slash)))
-            .then_some(best)
+        let candidates =
+            self.routes.iter().filter(matches).filter(|route| !route.is_exempt || !may_climb(path));
+        candidates.max_by_key(|route| (route.path.len(), !route.methods.is_empty()))
     }
+}
+
+/// The service may resolve `/free/../costly` to another route, which must not get this one's favours.
+fn may_climb(path: &str) -> bool {
+    let escapes_dot_or_slash =
+        |three: &[u8]| [b"%2e", b"%2f", b"%5c"].iter().any(|code| three.eq_ignore_ascii_case(*code));
+    path.contains("..") || path.as_bytes().windows(3).any(escapes_dot_or_slash)
 }
 
 #[cfg(test)]

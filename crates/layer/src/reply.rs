@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 
 use crate::grpc;
 
+pub const BROWNOUT: HeaderName = HeaderName::from_static("x-brownout");
 pub const REASON: HeaderName = HeaderName::from_static("x-shedding-reason");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use alse_shed::{Basis, Kind, Outcome, Permit};
+use http::{HeaderMap, HeaderValue};
 
-use crate::Gate;
 use crate::gate::Core;
+use crate::{BROWNOUT, Gate, REASON};
 
 /// Dropped with no outcome, as on a cancel or a panic, it counts as cancelled.
 pub struct Slot {
@@ -14,6 +15,8 @@ pub struct Slot {
     pub waited: Duration,
     /// The brownout stage at which to serve it: 0 for none.
     pub stage: u32,
+    /// The key of its lineage, unless that belongs to another tenant.
+    pub lineage: Option<u64>,
     pub(crate) kind: Kind,
     pub(crate) gate: Gate,
     phase: usize,
@@ -24,12 +27,20 @@ pub struct Slot {
 }
 
 impl Slot {
-    pub(crate) fn new(gate: Gate, permit: Permit, kind: Kind, phase: usize, stage: u32) -> Self {
+    pub(crate) fn new(
+        gate: Gate,
+        permit: Permit,
+        kind: Kind,
+        phase: usize,
+        stage: u32,
+        lineage: Option<u64>,
+    ) -> Self {
         let (basis, waited, is_sampled) = (permit.basis, permit.waited, !kind.bypasses());
         Self {
             basis,
             waited,
             stage,
+            lineage,
             kind,
             gate,
             phase,
@@ -48,9 +59,36 @@ impl Slot {
         }
     }
 
-    /// That of the gate which it passed.
+    /// Tells the service that the request is degraded, or would have been refused.
+    pub fn mark_request(&self, headers: &mut HeaderMap) {
+        if let Some(reason) = self.mark() {
+            headers.insert(REASON, HeaderValue::from_static(reason));
+            headers.extend(self.gate.policy().stage(self.stage).map(|stage| (BROWNOUT, stage.clone())));
+        }
+    }
+
+    /// In one word, why it was admitted.
+    pub fn reason(&self) -> &'static str {
+        self.mark().unwrap_or(match self.basis {
+            Basis::Queued => "queued",
+            Basis::Exempt => "exempt",
+            _ => "free_slot",
+        })
+    }
+
+    pub fn is_generation(&self) -> bool {
+        self.kind == Kind::Generation
+    }
+
+    /// Its route's, its tenant's, or that of the gate which it passed.
     pub fn target(&self) -> Duration {
-        self.core().settings().target.latency
+        self.permit.as_ref().and_then(Permit::target).unwrap_or_else(|| self.core().settings().target.latency)
+    }
+
+    pub fn held(&self) -> Duration {
+        self.permit
+            .as_ref()
+            .map_or(Duration::ZERO, |permit| self.gate.now().saturating_sub(permit.admitted_at()))
     }
 
     /// Sets what will be reported when the slot is dropped or promoted.
@@ -84,7 +122,7 @@ impl Slot {
         if let Some(permit) = self.permit.as_mut().filter(|_| phase > self.phase && self.is_sampled) {
             let next = self.gate.0.pipeline.gates[phase].take_over(self.gate.now(), permit);
             self.outcome = Outcome::Success;
-            *self = Self::new(self.gate.clone(), next, self.kind, phase, self.stage);
+            *self = Self::new(self.gate.clone(), next, self.kind, phase, self.stage, self.lineage);
         }
     }
 

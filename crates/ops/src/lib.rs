@@ -1,11 +1,14 @@
 //! What every ALSE daemon needs. Internal: no stability promise.
 
 pub mod admin;
+pub mod api;
 pub mod audit;
 pub mod board;
 pub mod chart;
+pub mod client;
 mod dashboard;
 pub mod files;
 mod gauges;
 pub mod process;
+pub mod promql;
 pub mod values;

@@ -71,6 +71,10 @@ value!(
     }
 );
 
+value!(Url(reqwest::Url), "an http:// or https:// URL, such as http://127.0.0.1:9090", |text| {
+    reqwest::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+});
+
 value!(Span(Duration), "a time from 1ms to 24h with its unit, such as 200ms or 1.5s", |text| {
     let allowed = Duration::from_millis(1)..=Duration::from_hours(24);
     humantime::parse_duration(text).ok().filter(|span| allowed.contains(span))

@@ -1,5 +1,6 @@
 //! Quotas, caps and minimum shed ratios: what refuses a request even with a slot free.
 
+use std::array::from_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +9,8 @@ use parking_lot::Mutex;
 use crate::{Priority, Progress, Quota, Reason, Recent, Refusal, Request, Terms};
 
 const SHARDS: usize = 16;
+/// Requests and tokens under a quota, and the same under a contract.
+const BUCKETS: usize = 4;
 const ACCOUNTS: usize = 1 << 16;
 
 #[derive(Debug)]
@@ -16,8 +19,9 @@ pub(crate) struct Accounts([Mutex<Recent<Arc<Mutex<Account>>>>; SHARDS]);
 #[derive(Debug, Default)]
 struct Account {
     open: u32,
-    /// For requests and for tokens: the second by which all that was used will have been earned.
-    paid_until: [f64; 2],
+    /// What had been used, and not yet earned back, at the second `at`.
+    debts: [f64; BUCKETS],
+    at: f64,
     /// The part of a refusal that a minimum ratio is still owed.
     owed: f64,
 }
@@ -27,23 +31,48 @@ struct Account {
 pub(crate) struct Tab {
     tenant: Option<Arc<Mutex<Account>>>,
     route: Option<Arc<Mutex<Account>>>,
-    /// In seconds of each quota.
-    refund: [f64; 2],
-    seconds_a_token: f64,
+    refund: [f64; BUCKETS],
+    most: [f64; BUCKETS],
+}
+
+struct Bucket {
+    size: f64,
+    rate: f64,
+    /// That one request can cost.
+    most: f64,
+    reason: Reason,
+}
+
+fn buckets(terms: &Terms) -> [Option<Bucket>; BUCKETS] {
+    let quota = |quota: Option<Quota>, reason| {
+        quota.map(|Quota { amount, period }| Bucket {
+            size: amount,
+            rate: amount / period.as_secs_f64(),
+            most: amount,
+            reason,
+        })
+    };
+    let [requests, tokens] = terms.granted.map(|rate| {
+        rate.map(|rate| Bucket { size: rate.max(1.0), rate, most: f64::INFINITY, reason: Reason::Contract })
+    });
+    [quota(terms.requests, Reason::RateQuota), quota(terms.tokens, Reason::TokenQuota), requests, tokens]
 }
 
 impl Default for Accounts {
     fn default() -> Self {
-        Self(std::array::from_fn(|_| Mutex::new(Recent::new(ACCOUNTS / SHARDS))))
+        Self(from_fn(|_| Mutex::new(Recent::new(ACCOUNTS / SHARDS))))
     }
 }
 
 impl Accounts {
     /// None if the request's terms need no account.
     pub fn open(&self, now: Duration, request: &Request, strain: f64) -> Result<Option<Box<Tab>>, Refusal> {
-        let Terms { max_concurrency, requests, tokens, min_shed, .. } = request.terms();
-        let has_account =
-            max_concurrency.is_some() || requests.is_some() || tokens.is_some() || *min_shed > 0.0;
+        let Terms { max_concurrency, requests, tokens, granted, min_shed, .. } = request.terms();
+        let has_account = max_concurrency.is_some()
+            || requests.is_some()
+            || tokens.is_some()
+            || *granted != [None; 2]
+            || *min_shed > 0.0;
         let cap = request.route.and_then(|route| route.cap);
         if !has_account && cap.is_none() {
             return Ok(None);
@@ -52,14 +81,17 @@ impl Accounts {
         if has_account {
             let account = self.find(request.tenant.id);
             tab.refund = account.lock().charge(now.as_secs_f64(), request)?;
-            (tab.tenant, tab.seconds_a_token) = (Some(account), seconds_each(*tokens));
+            tab.most = buckets(request.terms()).map(|bucket| bucket.map_or(0.0, |bucket| bucket.most));
+            tab.tenant = Some(account);
         }
         if let Some(cap) = cap {
             let account = self.find(cap.id);
             let tightened = f64::from(cap.most).powf(1.0 - strain).round() as u32;
             match &mut account.lock().open {
                 open if *open >= cap.most => return Err(Reason::RouteCap.into()),
-                open if *open >= tightened && is_expendable(request) => return Err(Reason::Heavy.into()),
+                open if *open >= tightened && is_expendable(request) && request.terms().max_shed == 1.0 => {
+                    return Err(Reason::Heavy.into());
+                }
                 open => *open += 1,
             }
             tab.route = Some(account);
@@ -76,13 +108,9 @@ fn is_expendable(request: &Request) -> bool {
     request.priority != Priority::Critical && request.progress == Progress::New
 }
 
-fn seconds_each(quota: Option<Quota>) -> f64 {
-    quota.map_or(0.0, |quota| quota.period.as_secs_f64() / quota.amount)
-}
-
 impl Account {
-    /// Returns the seconds of each quota that it took.
-    fn charge(&mut self, now: f64, request: &Request) -> Result<[f64; 2], Refusal> {
+    /// Returns what it took.
+    fn charge(&mut self, now: f64, request: &Request) -> Result<[f64; BUCKETS], Refusal> {
         let terms = request.terms();
         if is_expendable(request) {
             self.owed += terms.min_shed;
@@ -95,23 +123,26 @@ impl Account {
             return Err(Reason::TenantBudget.into());
         }
         let cost = request.route.and_then(|route| route.cost).unwrap_or(1.0).into();
-        let quotas = [
-            (terms.requests, cost, Reason::RateQuota),
-            (terms.tokens, request.tokens.into(), Reason::TokenQuota),
-        ];
-        let prices = quotas.map(|(quota, amount, _): (_, f64, _)| amount * seconds_each(quota));
-        // A later step runs into debt instead, since refusing it would waste what was spent.
-        for (index, (quota, _, reason)) in
-            quotas.into_iter().enumerate().filter(|_| request.progress == Progress::New)
-        {
-            let Some(period) = quota.map(|quota| quota.period.as_secs_f64()) else { continue };
-            // One that is larger than the whole quota waits for all of it, and not for ever.
-            let wait = self.paid_until[index] + prices[index].min(period) - period - now;
-            if wait > 1e-9 {
-                return Err(Refusal { reason, retry_after: Duration::from_secs_f64(wait.clamp(1.0, 1e9)) });
+        let wanted = [cost, request.tokens.into()];
+        let (elapsed, mut prices, mut refusal) = ((now - self.at).max(0.0), [0.0; BUCKETS], None);
+        self.at += elapsed;
+        for (index, bucket) in buckets(terms).into_iter().enumerate() {
+            let Some(Bucket { size, rate, most, reason }) = bucket else { continue };
+            (self.debts[index], prices[index]) =
+                ((self.debts[index] - rate * elapsed).max(0.0), most.min(wanted[index % 2]));
+            // One that names no budget will use a token at least.
+            let needed = if prices[index] == 0.0 { 1.0 } else { prices[index].min(size) };
+            let wait = (self.debts[index] + needed - size) / rate;
+            // A later step runs into debt instead, since refusing it would waste what was spent.
+            if wait > 1e-9 && request.progress == Progress::New {
+                refusal.get_or_insert(Refusal {
+                    reason,
+                    retry_after: Duration::from_secs_f64(wait.clamp(1.0, 1e9)),
+                });
             }
         }
-        self.paid_until = [0, 1].map(|index| self.paid_until[index].max(now) + prices[index]);
+        refusal.map_or(Ok(()), Err)?;
+        self.debts = from_fn(|index| self.debts[index] + prices[index]);
         self.open += 1;
         Ok(prices)
     }
@@ -120,16 +151,17 @@ impl Account {
 impl Tab {
     /// Keeps the charge, corrected to the tokens that were really used.
     pub fn settle(mut self, tokens: u32) {
-        self.refund = [0.0, self.refund[1] - f64::from(tokens) * self.seconds_a_token];
+        let overpaid = |index: usize| self.refund[index] - f64::from(tokens).min(self.most[index]);
+        self.refund = [0.0, overpaid(1), 0.0, overpaid(3)];
     }
 }
 
 impl Drop for Tab {
     fn drop(&mut self) {
-        for (account, refund) in [(&self.tenant, self.refund), (&self.route, [0.0; 2])] {
+        for (account, refund) in [(&self.tenant, self.refund), (&self.route, [0.0; BUCKETS])] {
             if let Some(mut account) = account.as_deref().map(Mutex::lock) {
                 account.open -= 1;
-                account.paid_until = [0, 1].map(|index| account.paid_until[index] - refund[index]);
+                account.debts = from_fn(|index| account.debts[index] - refund[index]);
             }
         }
     }

@@ -57,7 +57,7 @@ impl Permit {
             admitted_at: now,
             tenant: request.tenant,
             kind: request.kind,
-            holds: Holding::Slot,
+            holds: if request.is_unwatched { Holding::Nothing } else { Holding::Slot },
             cost: request.route.and_then(|route| route.cost),
             route_target: request.route.and_then(|route| route.target),
             tenant_target: request.terms().target,
@@ -118,11 +118,13 @@ pub enum Reason {
     TokenQuota,
     MinimumShed,
     Calibration,
+    Signal,
+    Contract,
 }
 
 impl Reason {
     /// In order of declaration.
-    pub const ALL: [(Self, &str); 15] = [
+    pub const ALL: [(Self, &str); 17] = [
         (Self::Overload, "overload"),
         (Self::Priority, "priority"),
         (Self::TenantShare, "tenant_share"),
@@ -138,6 +140,8 @@ impl Reason {
         (Self::TokenQuota, "token_quota"),
         (Self::MinimumShed, "minimum_shed"),
         (Self::Calibration, "calibration"),
+        (Self::Signal, "signal"),
+        (Self::Contract, "contract"),
     ];
 
     /// The tenant has used up what it was given.
@@ -148,7 +152,10 @@ impl Reason {
     /// It follows from what the user set, which more replicas would not change.
     pub fn is_by_choice(self) -> bool {
         self.is_quota()
-            || matches!(self, Self::StreamBudget | Self::RouteCap | Self::MinimumShed | Self::Calibration)
+            || matches!(
+                self,
+                Self::StreamBudget | Self::RouteCap | Self::MinimumShed | Self::Calibration | Self::Contract
+            )
     }
 
     pub fn name(self) -> &'static str {

@@ -8,9 +8,10 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock};
 
 use crate::accounts::Accounts;
-use crate::contention::Contention;
+use crate::contention::{Contention, Throttle};
 use crate::costs::Costs;
 use crate::decision::Holding;
+use crate::governor::{Allowance, Traffic};
 use crate::loops::Loops;
 use crate::meter::Meter;
 use crate::probe::Probe;
@@ -20,13 +21,20 @@ use crate::{
     Waiter,
 };
 
+/// What the gates of a pipeline share.
+#[derive(Debug, Default)]
+pub(crate) struct Common {
+    accounts: Accounts,
+    throttle: Throttle,
+}
+
 #[derive(Debug)]
 pub struct Gate<W> {
     settings: RwLock<Settings>,
     slots: Slots,
     meter: Meter,
     costs: Costs,
-    accounts: Arc<Accounts>,
+    common: Arc<Common>,
     probe: Probe,
     /// Copies of the loops' outputs. The first is `f64` bits.
     strain: AtomicU64,
@@ -42,14 +50,14 @@ impl<W: Waiter> Gate<W> {
         Self::sharing(settings, Arc::default())
     }
 
-    pub(crate) fn sharing(settings: Settings, accounts: Arc<Accounts>) -> Self {
+    pub(crate) fn sharing(settings: Settings, common: Arc<Common>) -> Self {
         let (loops, (probe, strain, stage, lingering)) = (Loops::new(&settings), Default::default());
         Self {
             settings: settings.into(),
             slots: Slots::new(loops.limit()),
             meter: Meter::new(settings.target.latency),
             costs: Costs::new(),
-            accounts,
+            common,
             probe,
             strain,
             stage,
@@ -82,6 +90,7 @@ impl<W: Waiter> Gate<W> {
             }));
         }
         match self.screen(now, &request, &mut permit) {
+            Ok(()) if request.is_unwatched => Admission::Decided(Ok(permit)),
             Ok(()) if self.slots.queued.load(SeqCst) == 0 && self.slots.take() => {
                 Admission::Decided(Ok(permit))
             }
@@ -155,8 +164,10 @@ impl<W: Waiter> Gate<W> {
             self.slots.free();
         }
         let settings = self.settings();
-        loops.tick(now, &settings, &self.slots, &self.meter);
-        self.strain.store(loops.strain.value().to_bits(), Relaxed);
+        loops.tick(now, &settings, &self.slots, &self.meter, &self.common.throttle);
+        // A tighter cap sheds by a rule of its own, which would not keep to a ceiling.
+        let strain = if settings.max_shed < 1.0 { 0.0 } else { loops.strain.value() };
+        self.strain.store(strain.to_bits(), Relaxed);
         self.stage.store(if settings.observe { 0 } else { loops.stage }, Relaxed);
         self.dispatch(now, &mut loops.contention);
     }
@@ -168,6 +179,16 @@ impl<W: Waiter> Gate<W> {
         Totals { backlog: (in_flight + queued).into(), overloaded, ..totals }
     }
 
+    /// The requests since the last call, for a governor.
+    pub fn take_traffic(&self) -> Traffic {
+        self.common.throttle.take_traffic()
+    }
+
+    /// Unless it is renewed, it lapses at `until`.
+    pub fn allow(&self, allowance: Option<Allowance>, until: Duration) {
+        self.common.throttle.allow(allowance, until);
+    }
+
     pub fn status(&self) -> Status {
         self.loops.lock().status(&self.settings(), &self.slots)
     }
@@ -177,7 +198,8 @@ impl<W: Waiter> Gate<W> {
         if request.kind.is_stream() && self.slots.streams.load(Relaxed) >= self.settings().max_streams {
             return Err(Reason::StreamBudget.into());
         }
-        permit.tab = self.accounts.open(now, request, f64::from_bits(self.strain.load(Relaxed)))?;
+        permit.tab = self.common.accounts.open(now, request, f64::from_bits(self.strain.load(Relaxed)))?;
+        self.common.throttle.check(request, self.costs.of(request.tenant))?;
         if self.probe.sheds(now, request) { Err(Reason::Calibration.into()) } else { Ok(()) }
     }
 
@@ -207,7 +229,9 @@ impl<W: Waiter> Gate<W> {
     }
 
     fn wave_through(&self, permit: Permit, basis: Basis) -> Admission {
-        self.slots.overdraw();
+        if permit.holds == Holding::Slot {
+            self.slots.overdraw();
+        }
         Admission::Decided(Ok(Permit { basis, ..permit }))
     }
 

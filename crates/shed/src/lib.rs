@@ -10,6 +10,7 @@ mod contention;
 mod costs;
 mod decision;
 mod gate;
+pub mod governor;
 mod limit;
 mod lineages;
 mod loops;

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use crate::{Progress, Recent};
+use crate::{Progress, Recent, Tenant};
 
 const REMEMBERED: usize = 50_000;
 /// One that has been silent for twice this long is forgotten.
@@ -24,9 +24,15 @@ pub struct Lineage {
     pub phase: usize,
     steps: u32,
     is_over: bool,
+    /// The first whose request was admitted in it.
+    owner: Option<Tenant>,
 }
 
 impl Lineage {
+    pub fn is_open_to(&self, tenant: Tenant) -> bool {
+        self.owner.is_none_or(|owner| owner.id == tenant.id)
+    }
+
     pub fn progress(&self, costly_tokens: u32) -> Progress {
         match self.steps {
             0 => Progress::New,
@@ -53,13 +59,14 @@ impl Lineages {
             .unwrap_or_default()
     }
 
-    pub fn admit(&mut self, now: Duration, id: u64, phase: usize, tokens: u32) {
+    pub fn admit(&mut self, now: Duration, id: u64, tenant: Tenant, phase: usize, tokens: u32) {
         let so_far = self.get(now, id);
         *self.known.entry(id, Lineage::default) = Lineage {
             tokens: so_far.tokens.saturating_add(tokens),
             phase: so_far.phase.max(phase),
             steps: so_far.steps + 1,
             is_over: false,
+            owner: Some(tenant),
         };
     }
 
@@ -68,7 +75,7 @@ impl Lineages {
         self.age(now);
         let lineage = self.known.entry(id, Lineage::default);
         (lineage.tokens, lineage.phase) = (lineage.tokens.max(tokens), lineage.phase.max(phase));
-        lineage.steps = lineage.steps.max(1);
+        lineage.steps = lineage.steps.max(u32::from(tokens > 0));
     }
 
     /// It is remembered as over, so that a late event does not revive it.
@@ -108,8 +115,8 @@ mod tests {
         let mut lineages = Lineages::default();
         lineages.end(1);
         lineages.advance(NOW, 1, 2, 5_000);
-        (0..MOST_STEPS).for_each(|_| lineages.admit(NOW, 2, 1, 100));
-        lineages.admit(NOW, 3, 1, 100);
+        (0..MOST_STEPS).for_each(|_| lineages.admit(NOW, 2, Tenant::default(), 1, 100));
+        lineages.admit(NOW, 3, Tenant::default(), 1, 100);
         let mut progress = |now, id| lineages.get(now, id).progress(1_000);
         assert_eq!([1, 2, 3].map(|id| progress(NOW, id)), [Progress::New, Progress::New, Progress::Begun]);
         assert_eq!(progress(2 * AGE_EVERY, 3), Progress::New);

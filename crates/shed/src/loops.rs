@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use alse_control::relative_error;
 
-use crate::contention::{Conditions, Contention};
+use crate::contention::{Conditions, Contention, Throttle};
 use crate::limit::{LATENCY_AFTER_CUT, Limiter, Observation};
 use crate::meter::{Meter, RecentMean};
 use crate::regime::{Change, Regime};
@@ -39,6 +39,8 @@ pub(crate) struct Loops<W> {
     earned: f64,
     ceiling_binds_until: Duration,
     last_in_flight: u32,
+    /// The ratio that signals call for.
+    throttled: f64,
 }
 
 impl<W: Waiter> Loops<W> {
@@ -57,6 +59,7 @@ impl<W: Waiter> Loops<W> {
             earned: 0.0,
             ceiling_binds_until: Duration::ZERO,
             last_in_flight: 0,
+            throttled: 0.0,
         }
     }
 
@@ -77,7 +80,14 @@ impl<W: Waiter> Loops<W> {
         }
     }
 
-    pub fn tick(&mut self, now: Duration, settings: &Settings, slots: &Slots, meter: &Meter) {
+    pub fn tick(
+        &mut self,
+        now: Duration,
+        settings: &Settings,
+        slots: &Slots,
+        meter: &Meter,
+        throttle: &Throttle,
+    ) {
         let (target, dt) = (settings.target.latency, now - std::mem::replace(&mut self.last_tick, now));
         let (counts, in_flight, queued) =
             (meter.drain(), slots.in_flight.load(SeqCst), slots.queued.load(SeqCst));
@@ -85,7 +95,9 @@ impl<W: Waiter> Loops<W> {
         let admitted = (counts.released + in_flight).saturating_sub(self.last_in_flight);
         self.last_in_flight = in_flight;
         self.hold.add(counts.held, counts.released.into());
-        if let Some(change) = self.regime.step(dt, &counts, self.contention.take_refusals()) {
+        let refusals = self.contention.take_refusals();
+        self.throttled = throttle.tick(now, settings.max_shed, refusals);
+        if let Some(change) = self.regime.step(dt, &counts, refusals) {
             self.start_afresh(change, settings);
         }
 
@@ -117,12 +129,16 @@ impl<W: Waiter> Loops<W> {
             admitted,
             observed_excess: (settings.observe && reached).then(|| in_flight.saturating_sub(limit)),
         };
-        if self.contention.tick(now, dt, &conditions, slots) {
+        if self.contention.tick(now, dt, &conditions, slots) || self.throttled > settings.max_shed {
             self.ceiling_binds_until = now + CEILING_MEMORY * target;
         }
         // What a ceiling lets through is as much too much as what is shed.
-        let excess = if now < self.ceiling_binds_until { 1.0 } else { self.contention.shedding_ratio() };
+        let excess = if now < self.ceiling_binds_until { 1.0 } else { self.shedding_ratio(settings) };
         self.stage = self.strain.step(dt, self.contention.fullness(), excess, settings.brownout_stages);
+    }
+
+    fn shedding_ratio(&self, settings: &Settings) -> f64 {
+        1.0 - (1.0 - self.contention.shedding_ratio()) * (1.0 - self.throttled.min(settings.max_shed))
     }
 
     fn start_afresh(&mut self, change: Change, settings: &Settings) {
@@ -168,8 +184,8 @@ impl<W: Waiter> Loops<W> {
             in_flight: slots.in_flight.load(SeqCst),
             streams: slots.streams.load(Relaxed),
             queued: slots.queued.load(SeqCst),
-            overloaded: self.contention.is_overloaded(),
-            shedding_ratio: self.contention.shedding_ratio(),
+            overloaded: self.contention.is_overloaded() || self.throttled > 0.0,
+            shedding_ratio: self.shedding_ratio(settings),
             strain: self.strain.value(),
             brownout_stage: self.stage,
             regime_shifts: self.regime_shifts,

@@ -35,9 +35,9 @@ struct Pacer {
 
 impl<W: Waiter> Pipeline<W> {
     pub fn new(settings: &[Settings]) -> Self {
-        let accounts = Arc::default();
+        let common = Arc::default();
         Self {
-            gates: settings.iter().map(|&settings| Gate::sharing(settings, Arc::clone(&accounts))).collect(),
+            gates: settings.iter().map(|&settings| Gate::sharing(settings, Arc::clone(&common))).collect(),
             pacers: Mutex::new(settings.iter().skip(2).map(|_| None).collect()),
         }
     }

@@ -105,6 +105,8 @@ pub struct Request<'a> {
     pub timeout: Option<Duration>,
     /// The most that it will use, or 0 if it does not say.
     pub tokens: u32,
+    /// The gate will not learn when it ends, so it takes no slot.
+    pub is_unwatched: bool,
     pub terms: Option<&'a Terms>,
     pub route: Option<&'a RouteTerms>,
 }

@@ -11,6 +11,8 @@ pub struct Terms {
     pub max_concurrency: Option<u32>,
     pub requests: Option<Quota>,
     pub tokens: Option<Quota>,
+    /// Requests and tokens a second, under a contract. They hold beside the quotas.
+    pub granted: [Option<f64>; 2],
     pub min_shed: f64,
     pub max_shed: f64,
 }
@@ -22,6 +24,7 @@ impl Terms {
         max_concurrency: None,
         requests: None,
         tokens: None,
+        granted: [None; 2],
         min_shed: 0.0,
         max_shed: 1.0,
     };

@@ -61,6 +61,7 @@ fn step() -> impl Strategy<Value = Step> {
     let progress = select(&[Progress::New, Progress::Begun, Progress::Costly][..]);
     let request = (select(&Priority::ALL[..]), progress, 0..4u8, kinds, timeouts).prop_map(
         |(priority, progress, tenant, kind, timeout)| Request {
+            is_unwatched: false,
             priority,
             progress,
             terms: TERMS.get(usize::from(tenant)),

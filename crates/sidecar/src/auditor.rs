@@ -100,6 +100,20 @@ impl Auditor {
         Ok(())
     }
 
+    /// Asks the gate, and writes down whatever comes of it.
+    pub async fn admit(&self, arrival: &Arrival<'_>) -> Result<Slot, Refusal> {
+        let decision = self.gate.admit(arrival).await;
+        self.record(arrival, &decision);
+        decision
+    }
+
+    pub fn record(&self, arrival: &Arrival, decision: &Result<Slot, Refusal>) {
+        match decision {
+            Ok(slot) => self.admission(arrival, slot),
+            &Err(refusal) => self.refusal(arrival, refusal, Entry::Refused),
+        }
+    }
+
     /// `kind` is [`Entry::Refused`] or [`Entry::Snapshot`].
     pub fn refusal(
         &self,

@@ -29,6 +29,8 @@ async fn shed(
         Err((StatusCode::BAD_REQUEST, "expected a ratio from 0 to 1"))
     } else if policy.settings.observe {
         Err((StatusCode::CONFLICT, "the gate only observes, so it cannot shed"))
+    } else if !policy.phases.is_empty() {
+        Err((StatusCode::CONFLICT, "a gate with phases has several knees, and cannot be calibrated"))
     } else if ratio > policy.settings.max_shed {
         Err((StatusCode::CONFLICT, "the next step is over the gate's max_shed"))
     } else {

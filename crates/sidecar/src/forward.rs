@@ -8,7 +8,7 @@ use alse_layer::demand::Demand;
 use alse_layer::{Arrival, Gate, GatedBody, Policy, Protocol, REASON, Slot, grpc};
 use alse_ops::audit::{Case, Entry, Line};
 use alse_shed::{Kind, Outcome, Reason, Refusal};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body_util::Either;
 use hyper::body::{Body, Incoming};
 use hyper::upgrade::OnUpgrade;
@@ -96,7 +96,8 @@ impl Proxy {
             return own(protocol.failure(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported.\n"));
         }
         let policy = self.gate.policy();
-        let arrival = policy.classify(&request, connection.peer);
+        let arrival =
+            policy.classify(request.method(), request.uri().path(), request.headers(), connection.peer);
         // Waiting ahead of the gate keeps a start-up time out of what it learns.
         if self.balancer.is_awaiting_replica() {
             if arrival.kind == Kind::HealthCheck {
@@ -121,7 +122,7 @@ impl Proxy {
         let (mut head, body) = request.into_parts();
         headers::strip_hop_by_hop(&mut head.headers, client_upgrade.is_some());
         grpc::shorten_timeout(&mut head.headers, slot.waited);
-        mark(&mut head.headers, &slot, &policy);
+        slot.mark_request(&mut head.headers);
         drop(policy);
         let upload = Upload::new(body);
         let watch = upload.watch();
@@ -230,14 +231,6 @@ impl Proxy {
                 warn!("{failure}");
             }
         }
-    }
-}
-
-/// Tells the service that a request is degraded, or would have been refused.
-fn mark(headers: &mut HeaderMap, slot: &Slot, policy: &Policy) {
-    if let Some(reason) = slot.mark() {
-        headers.insert(REASON, HeaderValue::from_static(reason));
-        headers.extend(policy.stage(slot.stage).map(|stage| (headers::BROWNOUT, stage.clone())));
     }
 }
 

@@ -10,8 +10,6 @@ use http_body::Body;
 use crate::UpstreamProtocol;
 use crate::upload::Upload;
 
-pub(crate) const BROWNOUT: HeaderName = HeaderName::from_static("x-brownout");
-
 const HOP_BY_HOP: [HeaderName; 5] = [
     CONNECTION,
     TE,

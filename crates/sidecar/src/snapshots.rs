@@ -5,15 +5,18 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use alse_layer::BROWNOUT;
 use bytes::Bytes;
-use http::header::{AGE, AUTHORIZATION, CACHE_CONTROL, COOKIE, SET_COOKIE, TRANSFER_ENCODING, VARY};
+use http::header::{
+    AGE, AUTHORIZATION, CACHE_CONTROL, CONNECTION, COOKIE, SET_COOKIE, TRANSFER_ENCODING, VARY,
+};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use http_body::Body;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::headers::{BROWNOUT, items, lists};
+use crate::headers::{items, lists};
 
 const LARGEST_BODY: usize = 1 << 20;
 const RECORDINGS_AT_ONCE: usize = 32;
@@ -23,7 +26,6 @@ const RENEW_AFTER: u32 = 10;
 const OVERHEAD: usize = 512;
 /// Names and prefixes of headers that say nothing of who asks.
 const ANONYMOUS: &[&str] = &[
-    "baggage",
     "cache-control",
     "cdn-loop",
     "cf-connecting-ip",
@@ -43,7 +45,6 @@ const ANONYMOUS: &[&str] = &[
     "x-cloud-trace-context",
     "x-envoy-attempt-count",
     "x-forwarded-for",
-    "x-lineage-id",
     "x-priority",
     "x-real-ip",
     "x-request-id",
@@ -119,6 +120,10 @@ impl Snapshots {
         };
         let is_identity =
             |name: &HeaderName| [tenant, &AUTHORIZATION, &COOKIE].contains(&name) || !is_anonymous(name);
+        // Such a header would be in the key, and yet not reach the service.
+        if items(headers, CONNECTION).any(|name| name != "keep-alive" && headers.contains_key(name)) {
+            return None;
+        }
         let mut fields: Vec<_> = headers.iter().filter(|(name, _)| is_identity(name)).collect();
         fields.sort_by_key(|(name, _)| name.as_str());
         // No part can hold a line break, so different requests cannot give the same key.

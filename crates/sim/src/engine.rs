@@ -11,6 +11,7 @@ use rand_distr::Exp1;
 use crate::autoscaling::{POLL_EVERY, Replicas};
 use crate::inbox::{Envelope, Inbox, clock};
 use crate::service::{Service, soonest, time_of};
+use crate::signals::Governed;
 use crate::{Attempt, Clients, Fate, Report, Scenario};
 
 /// A careless client retries after this share of the target.
@@ -24,6 +25,7 @@ enum Event {
     Tick(u64),
     Poll,
     Probe,
+    Govern,
     Arrive { phase: usize, clients: usize },
     Retry(usize),
     GiveUp(usize),
@@ -48,6 +50,7 @@ struct Engine<'a> {
     gate: Gate<Envelope>,
     service: Service,
     replicas: Option<Replicas<'a>>,
+    governed: Option<Governed>,
     decisions: Inbox,
     prober: Option<(Prober<'a>, f64)>,
     /// Attempts that have not ended, or will be retried.
@@ -81,6 +84,7 @@ impl Scenario {
             gate: Gate::new(self.gate),
             service: Service::new(self.model),
             replicas: self.autoscaling.as_ref().map(|setup| Replicas::new(setup, self.gate.target)),
+            governed: self.signal.map(|signal| Governed::new(signal, self.gate.target.latency.as_secs_f64())),
             decisions: Inbox::default(),
             prober: None,
             open: BTreeMap::new(),
@@ -92,6 +96,10 @@ impl Scenario {
 impl<'a> Engine<'a> {
     fn run(mut self) -> Report {
         self.plan_poll();
+        if let Some(signal) = self.scenario.signal {
+            self.gate.take_traffic();
+            self.after(signal.tick, Event::Govern);
+        }
         while let Some(&(key, event)) = self.events.peek() {
             if let Some(finish) = self.service.next_finish().filter(|&finish| finish < time_of(key)) {
                 self.now = finish;
@@ -134,6 +142,23 @@ impl<'a> Engine<'a> {
                 replicas.poll(self.now, self.service.take_work(self.now));
                 self.service.resize(self.now, replicas.workers());
                 self.plan_poll();
+            }
+            Event::Govern => {
+                let Some(governed) =
+                    self.governed.as_mut().filter(|governed| self.now < governed.signal.frozen_from)
+                else {
+                    return;
+                };
+                let (tick, workers) = (governed.signal.tick, f64::from(self.service.workers()));
+                let allowance = governed.step(
+                    self.now,
+                    self.gate.take_traffic(),
+                    self.service.take_work(self.now) / workers / tick,
+                );
+                self.gate.allow(allowance, clock(self.now + 3.0 * tick));
+                if self.phase_ends.last().is_some_and(|&end| self.now < end) {
+                    self.after(tick, Event::Govern);
+                }
             }
             Event::Probe => {
                 let Some((prober, ratio)) = &mut self.prober else { return };
@@ -193,7 +218,16 @@ impl<'a> Engine<'a> {
         let tenant = Tenant::from_id(clients.name.as_bytes(), id_seed);
         let Clients { priority, kind, tokens, ref terms, ref route, .. } = *clients;
         let (terms, route) = (terms.as_ref(), route.as_ref());
-        let request = Request { priority, tenant, kind, tokens, terms, route, ..Request::default() };
+        let request = Request {
+            priority,
+            tenant,
+            kind,
+            tokens,
+            terms,
+            route,
+            is_unwatched: self.governed.is_some(),
+            ..Request::default()
+        };
         let inbox = || self.decisions.envelope(attempt);
         if let Admission::Decided(decision) = self.gate.admit(self.clock(), request, inbox) {
             self.decide(attempt, decision);
@@ -234,6 +268,9 @@ impl<'a> Engine<'a> {
             .end(self.now, if outcome == Outcome::Success { Fate::Served } else { Fate::Failed });
         if let Some(replicas) = &mut self.replicas {
             replicas.time(self.now - self.report.attempts[attempt].sent);
+        }
+        if let Some(governed) = &mut self.governed {
+            governed.time(self.now, self.now - self.report.attempts[attempt].sent);
         }
         if streams_for > 0.0 {
             self.gate.promote(clock, permit, clock, outcome);

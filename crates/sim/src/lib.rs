@@ -11,9 +11,11 @@ pub mod pipeline;
 mod report;
 mod scenario;
 mod service;
+mod signals;
 pub mod surge;
 pub mod sweep;
 
 pub use autoscaling::{Autoscaler, Autoscaling};
 pub use report::{Attempt, Fate, Report, Span};
 pub use scenario::{Clients, Model, Phase, Scenario, Work};
+pub use signals::{Measure, Signal};

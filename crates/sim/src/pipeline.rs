@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use alse_shed::{Admission, Decision, Lineages, Outcome, Permit, Pipeline, Request, Settings, Target};
+use alse_shed::{
+    Admission, Decision, Lineages, Outcome, Permit, Pipeline, Request, Settings, Target, Tenant,
+};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use rand_distr::Exp1;
 
@@ -193,7 +195,7 @@ impl Engine<'_> {
     fn decide(&mut self, job: usize, decision: Decision) {
         if let Ok(permit) = decision {
             let gate = self.jobs[job].stage + 1;
-            self.lineages.admit(clock(self.now), job as u64, gate, permit.tokens);
+            self.lineages.admit(clock(self.now), job as u64, Tenant::default(), gate, permit.tokens);
             self.jobs[job].permit = Some((gate, permit));
             self.start(job);
         }

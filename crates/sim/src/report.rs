@@ -62,6 +62,26 @@ impl Report {
         pairs.filter(|pair| pair[1].1.regime_shifts > pair[0].1.regime_shifts).map(|pair| pair[1].0)
     }
 
+    /// The start of each second of `seconds` whose requests missed the target.
+    pub fn seconds_over_target(&self, seconds: Range<f64>) -> Vec<f64> {
+        let served = self
+            .attempts
+            .iter()
+            .filter(|attempt| attempt.fate == Fate::Served && seconds.contains(&attempt.sent));
+        let served: Vec<_> = served.collect();
+        let is_over = |second: &&[&Attempt]| {
+            let late = second
+                .iter()
+                .filter(|attempt| attempt.ended - attempt.sent > self.target.latency.as_secs_f64());
+            late.count() as f64 > (1.0 - self.target.percentile.quantile()) * second.len() as f64
+        };
+        served
+            .chunk_by(|a, b| a.sent.floor() == b.sent.floor())
+            .filter(is_over)
+            .map(|second| second[0].sent.floor())
+            .collect()
+    }
+
     /// The requests first sent in `seconds`.
     pub fn during(&self, seconds: Range<f64>) -> Span<'_> {
         Span { report: self, seconds, clients: None }

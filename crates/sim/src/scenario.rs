@@ -7,7 +7,7 @@ use alse_shed::{Kind, Outcome, Priority, RouteTerms, Settings, Target, Terms};
 use rand::Rng;
 use rand_distr::StandardNormal;
 
-use crate::Autoscaling;
+use crate::{Autoscaling, Signal};
 
 /// How a service shares its workers.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -138,6 +138,8 @@ pub struct Scenario {
     pub phases: Vec<Phase>,
     /// Sets the workers, in place of the phases.
     pub autoscaling: Option<Autoscaling>,
+    /// With one, the gate runs in ratio mode.
+    pub signal: Option<Signal>,
     pub seed: u64,
 }
 
@@ -145,6 +147,6 @@ impl Scenario {
     /// A worker pool behind a gate with a p95 target of `target` seconds.
     pub fn new(target: f64, phases: impl Into<Vec<Phase>>) -> Self {
         let gate = Settings::new(Target::p95(Duration::from_secs_f64(target)));
-        Self { gate, model: Model::Pool, phases: phases.into(), autoscaling: None, seed: 1 }
+        Self { gate, model: Model::Pool, phases: phases.into(), autoscaling: None, signal: None, seed: 1 }
     }
 }

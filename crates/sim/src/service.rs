@@ -77,6 +77,10 @@ impl Service {
         Some(job)
     }
 
+    pub fn workers(&self) -> u32 {
+        self.workers
+    }
+
     pub fn take_work(&mut self, now: f64) -> f64 {
         self.advance(now);
         std::mem::take(&mut self.work)

@@ -29,6 +29,7 @@ use crate::{Body, body};
 /// | `/cut` | one chunk, and after the release a broken connection |
 /// | `/crash` | a broken connection |
 /// | `/busy` | the service's own 503 |
+/// | `/private` | the service's own 403 |
 /// | `/page?NAME=VALUE` | a number that is new each time, with that header |
 /// | `/socket` | a WebSocket that echoes |
 /// | any other | JSON that describes the request's head |
@@ -109,6 +110,7 @@ async fn answer(request: Request<Incoming>, state: Arc<State>) -> io::Result<Res
         "/cut" => response.body(two_chunks(state, false)),
         "/crash" => return Err(io::Error::other("crashed")),
         "/busy" => response.status(503).header("retry-after", "77").body(body("our own words")),
+        "/private" => response.status(403).body(body("not for you")),
         "/page" => {
             let (name, value) =
                 request.uri().query().and_then(|query| query.split_once('=')).unwrap_or(("x-page", "1"));

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 
-use crate::{Answer, Client, Process, eventually};
+use crate::{Answer, Client, Process, eventually, free_port};
 
 pub struct Daemon {
     pub address: SocketAddr,
@@ -33,7 +33,12 @@ impl Daemon {
 
     /// `config` is the rest of its `[gate]` table.
     pub async fn deciding(binary: &str, config: &str) -> Self {
-        Self::run([binary, "gate", "gate_listen"], "admin = 0\n[gate]\nlisten = 0\n".to_owned(), config).await
+        Self::deciding_on(binary, free_port(), config).await
+    }
+
+    pub async fn deciding_on(binary: &str, port: u16, config: &str) -> Self {
+        Self::run([binary, "gate", "gate_listen"], format!("admin = 0\n[gate]\nlisten = {port}\n"), config)
+            .await
     }
 
     async fn run([binary, command, listener]: [&str; 3], addresses: String, config: &str) -> Self {
@@ -74,6 +79,40 @@ impl Daemon {
                 == [in_flight, streams, 0]
         })
         .await;
+    }
+
+    /// Asks a gate as an nginx with no access log would, and returns the reason of a refusal.
+    pub async fn check(&self, tenant: &str) -> Option<String> {
+        let headers = [("x-original-method", "GET"), ("x-original-uri", "/"), ("x-tenant-id", tenant)];
+        let answer = self.client.get_with("/v1/nginx", &headers).await;
+        (answer.status != 204).then(|| answer.headers["x-shedding-reason"].to_str().unwrap().to_owned())
+    }
+
+    /// Offers traffic until `signal` is seen to bind, to raise the ratio, and to refuse a request.
+    pub async fn until_bound_by(&self, signal: &str, mut meanwhile: impl AsyncFnMut()) {
+        let reason = if signal == "contract" { signal } else { "signal" };
+        eventually(&format!("{signal} binds"), async || {
+            meanwhile().await;
+            self.refusals().await.iter().any(|refusal| refusal == reason)
+                && self.status().await["signals"]["binding"] == signal
+                && self.metric("alse_shedding_ratio").await > 0.0
+        })
+        .await;
+    }
+
+    pub async fn until_unbound(&self) {
+        eventually("no signal binds", async || {
+            self.refusals().await.is_empty() && self.status().await["signals"]["allowed_per_second"].is_null()
+        })
+        .await;
+    }
+
+    async fn refusals(&self) -> Vec<String> {
+        let mut refusals = Vec::new();
+        for _ in 0..20 {
+            refusals.extend(self.check("").await);
+        }
+        refusals
     }
 
     /// Fills every slot with requests to a [`Backend`](crate::Backend)'s `/hold`. They leave when dropped.

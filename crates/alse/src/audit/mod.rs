@@ -52,6 +52,8 @@ pub struct Flags {
 #[derive(Deserialize)]
 struct Versioned {
     version: u32,
+    #[serde(rename = "event")]
+    _event: String,
 }
 
 pub fn run(flags: &Flags) -> anyhow::Result<()> {
@@ -82,7 +84,11 @@ fn read(path: &Path, mut take: impl FnMut(Line)) -> anyhow::Result<u64> {
         text.clear();
         match (&mut reader).take(LONGEST_LINE).read_until(b'\n', &mut text)? as u64 {
             0 => break,
-            length => ensure!(length < LONGEST_LINE, "line {number} is over 64 KiB, so this is no audit log"),
+            LONGEST_LINE => {
+                ensure!(good > 0, "line {number} is over 64 KiB, so this is no audit log");
+                reader.skip_until(b'\n')?;
+            }
+            _ => {}
         }
         match serde_json::from_slice::<Line>(&text) {
             Ok(line) if line.version <= VERSION => {

@@ -1,12 +1,11 @@
 //! `alse calibrate`: drives a running gate through a calibration. `docs/calibration.md` is the manual.
 
-pub mod baseline;
 mod window;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use alse_autoscaler::http;
+use alse_guard::baseline;
 use alse_ops::process;
 use alse_ops::values::{Address, Ratio, Span, Zone};
 use alse_shed::Totals;
@@ -79,11 +78,12 @@ async fn wait_for(moment: &Zoned) {
 }
 
 async fn calibrate(flags: &Flags, deadline: Timestamp) -> anyhow::Result<()> {
-    let (client, address) = (http::client()?, flags.admin.0);
+    let (client, address) = (alse_ops::client::client()?, flags.admin.0);
     let shed = async |ratio: f64| {
         let request = client.post(format!("http://{address}/calibration")).json(&ratio);
-        let (status, body) =
-            http::fetch(request, TIMEOUT).await.with_context(|| format!("no gate answers at {address}"))?;
+        let (status, body) = alse_ops::client::fetch(request, TIMEOUT)
+            .await
+            .with_context(|| format!("no gate answers at {address}"))?;
         ensure!(status != 404, "{address} is not the admin listener of a proxy or a gate");
         ensure!(status.is_success(), "{}", String::from_utf8_lossy(&body));
         serde_json::from_slice::<Totals>(&body)
@@ -108,8 +108,9 @@ async fn calibrate(flags: &Flags, deadline: Timestamp) -> anyhow::Result<()> {
     // If this is lost, the ratio lapses by itself.
     let _ = shed(0.0).await;
     let knee = outcome?;
-    baseline::write(&flags.baseline, &knee)?;
-    print_knee(&knee);
+    let gains = Gains::for_tau(knee.tau);
+    baseline::write(&flags.baseline, &knee, [gains.kp, gains.ki, gains.kd])?;
+    print_knee(&knee, gains);
     println!("The baseline is in {}.", flags.baseline.display());
     Ok(())
 }
@@ -122,8 +123,8 @@ fn print_step(Point { ratio, rate, latency, .. }: &Point) {
     );
 }
 
-fn print_knee(knee: &Knee) {
-    let (Knee { ratio, rate, concurrency, tau, .. }, gains) = (knee, Gains::for_tau(knee.tau));
+fn print_knee(knee: &Knee, gains: Gains) {
+    let Knee { ratio, rate, concurrency, tau, .. } = knee;
     println!(
         "The knee is at {rate:.0} requests a second and {concurrency:.1} at once, which was {:.0}% shed.",
         100.0 * ratio

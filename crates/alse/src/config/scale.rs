@@ -9,14 +9,13 @@ use std::time::Duration;
 
 use alse_autoscaler::fleet::Hook;
 use alse_autoscaler::spec::{Checked, Knows, Spec, Url};
+use alse_guard::config::{GateConfig, GateOptions, ProxyConfig, ProxyOptions};
 use alse_ops::values::{Address, Replicas, Startup};
 use alse_shed::Target;
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use serde::Deserialize;
 
-use super::options::GateOptions;
-use super::{GateConfig, ProxyConfig, ProxyOptions};
 use crate::import::Source;
 
 const USUAL_STATE: &str = "alse-state";

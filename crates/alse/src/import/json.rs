@@ -1,6 +1,6 @@
 //! Prometheus range queries and CloudWatch exports.
 
-use alse_autoscaler::source::prometheus::Series;
+use alse_ops::promql::Series;
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use serde::Deserialize;

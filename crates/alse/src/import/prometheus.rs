@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use alse_autoscaler::source::prometheus::Prometheus;
 use alse_autoscaler::spec::Url;
+use alse_ops::promql::Prometheus;
 use jiff::Timestamp;
 
 use super::{Column, Export};

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use alse_autoscaler::kubernetes::Cluster;
 use alse_autoscaler::store::Folder;
 use alse_autoscaler::{Context, Service, keda};
+use alse_guard::{Guard, Listeners, bind, logged};
 use alse_ops::admin::{Admin, Role};
 use alse_ops::board::Board;
 use alse_ops::process;
@@ -20,7 +21,6 @@ use tracing::{info, warn};
 
 use super::{history, local};
 use crate::config::{Actuator, ScaleConfig, ServiceConfig};
-use crate::guard::{Guard, Listeners, bind, logged};
 
 pub struct Daemon {
     pub board: Board,
@@ -58,7 +58,7 @@ impl Daemon {
         let cluster = if config.kubernetes { Some(Cluster::connect(&registry).await?) } else { None };
         let prepared = config.services.into_iter().map(|service| prepare(service, &context, folder.as_ref()));
         let (services, fronts): (Vec<_>, Vec<_>) = prepared.collect::<anyhow::Result<_>>()?;
-        info!(admin = logged(&admin), keda = logged(&keda), "started: {summary}");
+        info!(admin = logged(admin.as_ref()), keda = logged(keda.as_ref()), "started: {summary}");
 
         let (listens, stop, proxies, tasks) = Default::default();
         let (board, address) =
@@ -83,7 +83,7 @@ impl Daemon {
             tokio::spawn(keda::serve(daemon.board.clone(), listener));
         }
         for Front { name, guard, listeners, .. } in fronts {
-            let (listen, gate_listen) = (logged(&listeners.proxy), logged(&listeners.decisions));
+            let [listen, gate_listen] = listeners.logged();
             info!(service = name, listen, gate_listen, "listening");
             daemon.listens.extend(listeners.proxy.as_ref().map(TcpListener::local_addr).transpose()?);
             daemon.proxies.spawn(guard.serve(listeners, daemon.draining.clone()));
@@ -149,8 +149,7 @@ fn prepare(
         Actuator::Hook(hook) => Ok((Service { fleet: Some(context.hook(hook, &name)), ..service }, None)),
         Actuator::Processes { command, proxy, gate } => {
             let place = format!("the service {name}");
-            let listeners =
-                Listeners { proxy: bind(&place, Some(proxy.listen))?, decisions: bind(&place, gate.listen)? };
+            let listeners = Listeners::bind((&place, Some(proxy.listen)), (&place, gate.listen))?;
             let registry = Registry::new_custom(None, Some([("service".to_owned(), name.clone())].into()))?;
             let guard = Guard::start(Some(*proxy), *gate, &registry)?;
             let (measured, balancer) =

@@ -10,6 +10,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use alse_autoscaler::spec::Spec;
+use alse_guard::config::{self, ProxyOptions};
+use alse_guard::{Guard, reload};
 use alse_ops::process;
 use alse_ops::values::{Address, RequestPath, Span};
 use anyhow::Context;
@@ -17,10 +19,8 @@ use clap::{ArgGroup, Args};
 use tracing::info;
 
 use self::daemon::Daemon;
-use crate::config::{self, Actuator, FleetOptions, ProxyOptions, ScaleConfig, ScaleFile, ScaleOptions};
-use crate::guard::Guard;
+use crate::config::{Actuator, FleetOptions, ScaleConfig, ScaleFile, ScaleOptions};
 use crate::planning::PlannerFlags;
-use crate::reload;
 
 /// The name of the service that flags describe.
 const UNNAMED: &str = "default";
@@ -73,7 +73,7 @@ pub fn run(flags: Flags) -> anyhow::Result<()> {
         let daemon = Daemon::start(config, draining).await?;
         if let Some(files) = watched {
             let guards = daemon.guards.clone();
-            files.watch(&daemon.registry, move || reload_gates(flags.clone().config()?, &guards))?;
+            files.watch(&daemon.registry, true, move || reload_gates(flags.clone().config()?, &guards))?;
         }
         daemon.finish().await
     })

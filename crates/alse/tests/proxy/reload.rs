@@ -79,9 +79,19 @@ async fn a_bad_file_is_named_and_leaves_the_last_good_one_in_force() {
     }
     alse.write("alse.toml", "max_connections = 50\n[gate]\ntarget_p95 = '1min'");
     alse.until_logged(RELOADED, 1).await;
-    alse.until_logged("changes to [proxy], listen and nats take effect at the next restart", 1).await;
+    alse.until_logged("changes to [proxy], listen, nats and traces take effect at the next restart", 1).await;
     assert_eq!(
         [alse.metric("alse_target_seconds").await, alse.metric("alse_config_rejected").await],
         [60.0, 0.0]
     );
+}
+
+#[tokio::test]
+async fn a_raised_quota_counts_at_once() {
+    let (_backend, alse) = start(&format!("{GENEROUS}tenant.a.rate = '1/day'")).await;
+    let status = async || alse.client.get_with("/", &[("x-tenant-id", "a")]).await.status;
+    assert_eq!([status().await, status().await], [200, 429]);
+    alse.write("alse.toml", &format!("{GENEROUS}tenant.a.rate = '2/day'"));
+    alse.until_logged(RELOADED, 1).await;
+    assert_eq!([status().await, status().await], [200, 429]);
 }

@@ -3,10 +3,13 @@
 mod cluster;
 mod dashboard;
 mod decisions;
+mod gateways;
 mod history;
 mod kubernetes;
 mod proxy;
 mod scaler;
+mod signals;
+mod xds;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -64,6 +67,39 @@ fn main() {
         trial_with(&["grpcurl"], "a_grpc_client_finds_and_calls_the_api_by_reflection", decisions::grpc),
         trial_with(&["nats-server"], "events_come_from_nats_before_and_after_it_restarts", decisions::nats),
         trial_with(&["chromium"], "chromium_shows_every_panel_and_fetches_nothing_else", dashboard::panels),
+        trial_with(&["envoy"], "envoy::ext_proc_runs_the_full_gate_and_fails_open", gateways::ext_proc),
+        trial_with(
+            &["envoy"],
+            "envoy::ext_proc_times_a_generation_to_its_first_token",
+            gateways::event_stream,
+        ),
+        trial_with(&["envoy"], "envoy::ext_authz_over_grpc_runs_the_full_gate_and_fails_open", || {
+            gateways::ext_authz("envoy/ext_authz_grpc.yaml")
+        }),
+        trial_with(&["envoy"], "envoy::ext_authz_over_http_runs_the_full_gate_and_fails_open", || {
+            gateways::ext_authz("envoy/ext_authz_http.yaml")
+        }),
+        trial_with(&["envoy"], "envoy::the_istio_patches_run_the_full_gate", gateways::istio),
+        trial_with(&["envoy"], "envoy::policy_comes_over_xds_and_quotas_outlive_the_gate", xds::changes),
+        trial_with(&["envoy"], "envoy::a_rejected_policy_is_reported", xds::rejection),
+        trial_with(&["nginx"], "nginx::auth_request_runs_the_full_gate_and_fails_open", gateways::nginx),
+        trial_with(
+            &["nginx"],
+            "nginx::with_no_log_a_signal_sheds_while_the_gate_lives",
+            gateways::nginx_with_no_log,
+        ),
+        trial_with(
+            &["python-with-otel"],
+            "signals::the_opentelemetry_sdk_moves_the_ratio",
+            signals::opentelemetry,
+        ),
+        trial_with(
+            &["prometheus"],
+            "signals::prometheus_moves_the_ratio_and_local_signals_outlive_it",
+            signals::prometheus,
+        ),
+        trial_with(&["grpcurl"], "signals::values_and_contracts_come_over_grpc", signals::grpc_push),
+        trial_with(&["etcd"], "signals::a_failed_grpc_probe_sheds", signals::grpc_probe),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

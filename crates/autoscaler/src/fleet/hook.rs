@@ -12,7 +12,6 @@ use tokio::process::Command;
 use tokio::time::{Instant, timeout};
 
 use super::{Census, Fleet};
-use crate::http;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// A failing platform is not asked at every poll.
@@ -52,7 +51,8 @@ impl Hooked {
 
     async fn post(&self, url: &Url, change: &Change) -> anyhow::Result<()> {
         let order = json!({ "service": self.service, "replicas": change.to, "reason": change.reason });
-        let (status, body) = http::fetch(self.client.post(url.clone()).json(&order), TIMEOUT).await?;
+        let (status, body) =
+            alse_ops::client::fetch(self.client.post(url.clone()).json(&order), TIMEOUT).await?;
         ensure!(status.is_success(), "it answered {status}: {}", excerpt(&body));
         Ok(())
     }

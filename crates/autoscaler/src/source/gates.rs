@@ -15,7 +15,6 @@ use reqwest::Client;
 use tokio::net::lookup_host;
 
 use super::Measurement;
-use crate::http;
 use crate::spec::{self, Count, Unit};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -112,7 +111,8 @@ impl Gates {
 }
 
 async fn fetch(client: &Client, address: SocketAddr) -> anyhow::Result<Demand> {
-    let (status, body) = http::fetch(client.get(format!("http://{address}/demand")), TIMEOUT).await?;
+    let (status, body) =
+        alse_ops::client::fetch(client.get(format!("http://{address}/demand")), TIMEOUT).await?;
     serde_json::from_slice(&body)
         .ok()
         .with_context(|| format!("it answered {status}, and not as a gate's admin listener does"))

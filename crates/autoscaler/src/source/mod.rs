@@ -1,7 +1,6 @@
 //! Where demand, latency and refusals come from: gates, PromQL, or both.
 
 mod gates;
-pub mod prometheus;
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -14,8 +13,8 @@ use reqwest::Client;
 
 pub(crate) use self::gates::Gates;
 pub use self::gates::LocalGate;
-use self::prometheus::{Prometheus, only};
 use crate::spec::{Checked, Queries};
+use alse_ops::promql::{Prometheus, only};
 
 pub(crate) struct Sources {
     gates: Option<Gates>,

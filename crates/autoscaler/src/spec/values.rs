@@ -5,9 +5,7 @@ use std::time::Duration;
 use alse_ops::value;
 use jiff::civil::{DateTime, Time, Weekday};
 
-value!(Url(reqwest::Url), "an http:// or https:// URL, such as http://127.0.0.1:9090", |text| {
-    reqwest::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
-});
+pub use alse_ops::values::Url;
 
 value!(Step(Duration), "whole seconds that divide a minute, such as 1m or 10s", |text| {
     humantime::parse_duration(text)

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -111,6 +112,10 @@ impl Writer {
 
     /// It is opened for each write, so that it may be moved or deleted at any time.
     fn open(&self) -> io::Result<File> {
+        // It cannot be opened by name where it is a socket, as under systemd.
+        if self.path == *"/dev/stdout" {
+            return Ok(io::stdout().as_fd().try_clone_to_owned()?.into());
+        }
         File::options().read(true).append(true).create(true).mode(0o600).open(&self.path)
     }
 

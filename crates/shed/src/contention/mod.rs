@@ -8,6 +8,7 @@ mod cutoff;
 mod promises;
 mod queue;
 mod ratio;
+mod throttle;
 
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use self::cutoff::{CutOff, Verdict};
 use self::promises::Promises;
 use self::queue::{Entry, Patience, Queue};
 use self::ratio::ShedRatio;
+pub(crate) use self::throttle::Throttle;
 use crate::slots::Slots;
 use crate::{Basis, Permit, Priority, Progress, Reason, Request, Target, Waiter};
 

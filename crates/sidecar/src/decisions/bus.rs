@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use prometheus::{IntGauge, Registry, register_int_gauge_with_registry};
 use tracing::{info, warn};
 
-use super::{Decisions, Invalid, LARGEST_CALL, json};
+use super::{Decisions, Invalid, LARGEST_CALL};
 
 /// Past this the client drops events, which the gate is built to bear.
 const MOST_WAITING: usize = 4_096;
@@ -65,7 +65,7 @@ impl Decisions {
         let (mut messages, mut complained) = (client.subscribe(bus.subject.clone()).await?, None::<Instant>);
         while let Some(message) = messages.next().await {
             let event = match message.payload.len() {
-                ..=LARGEST_CALL => json::read(&message.payload),
+                ..=LARGEST_CALL => alse_ops::api::read(&message.payload),
                 _ => Err(Invalid("over 16 KiB".into())),
             };
             if let Err(error) = self.publish(event)

@@ -3,7 +3,6 @@
 pub mod bus;
 mod grpc;
 mod json;
-mod leases;
 mod proto {
     tonic::include_proto!("alse.v1");
 }
@@ -11,32 +10,28 @@ mod proto {
 use std::sync::Arc;
 use std::time::Duration;
 
-use alse_layer::{Arrival, Gate, Policy, Slot};
+use alse_layer::{Arrival, Gate, Leases, Policy};
+use alse_ops::api::Invalid;
 use alse_ops::audit::Entry;
-use alse_shed::{Basis, Outcome, Priority, Reason, Recent, Refusal};
-use axum::serve::ListenerExt;
+use alse_shed::{Outcome, Priority, Reason, Recent, Refusal};
+use axum::Router;
+use http::HeaderMap;
 use parking_lot::Mutex;
 use prometheus::{IntCounter, Registry, register_int_counter_vec_with_registry};
-use tokio::net::TcpListener;
 use tokio::sync::OnceCell;
-use tokio_util::sync::CancellationToken;
 
-use self::leases::Leases;
 use self::proto::{
     CompleteRequest, Decision, Event, FirstTokenRequest, LeaseState, Published, ShouldShedRequest,
 };
 use crate::auditor::Auditor;
 
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/gate.bin"));
 const LARGEST_CALL: usize = 16 << 10;
 const LONGEST_TEXT: usize = 256;
 /// In shards, so that forgetting a generation of them holds no call up for long.
 const ANSWERS_REMEMBERED: usize = 1 << 17;
 const SHARDS: usize = 128;
-const LEASE_TARGETS: u32 = 10;
-const SHORTEST_USUAL_LEASE: Duration = Duration::from_secs(1);
-const STREAM_LEASE: Duration = Duration::from_mins(10);
 const LONGEST_LEASE_MS: u32 = 3_600_000;
-const DRAIN_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct Decisions {
     gate: Gate,
@@ -54,13 +49,13 @@ enum Answer {
     Leased { reason: &'static str, stage: u32, lease_ms: u32 },
 }
 
-/// Names the field of a malformed call, and what is allowed.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Invalid(String);
-
 impl Decisions {
-    pub fn start(gate: Gate, auditor: Arc<Auditor>, registry: &Registry) -> prometheus::Result<Arc<Self>> {
+    pub fn start(
+        gate: Gate,
+        auditor: Arc<Auditor>,
+        leases: Arc<Leases>,
+        registry: &Registry,
+    ) -> prometheus::Result<Arc<Self>> {
         let events = register_int_counter_vec_with_registry!(
             "alse_events_total",
             "Pipeline events.",
@@ -69,26 +64,19 @@ impl Decisions {
         )?;
         Ok(Arc::new(Self {
             answers: (0..SHARDS).map(|_| Recent::new(ANSWERS_REMEMBERED / SHARDS).into()).collect(),
-            leases: Leases::start(registry)?,
+            leases,
             events: ["applied", "malformed"].map(|result| events.with_label_values(&[result])),
             gate,
             auditor,
         }))
     }
 
-    /// Serves JSON and gRPC on one listener, until `draining` is cancelled and open calls have ended.
-    pub async fn serve(self: Arc<Self>, listener: TcpListener, draining: CancellationToken) {
-        let routes = json::routes(Arc::clone(&self)).merge(grpc::routes(self));
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let serving =
-            axum::serve(listener, routes).with_graceful_shutdown(draining.clone().cancelled_owned());
-        tokio::select! {
-            _ = serving => {}
-            () = async { draining.cancelled().await; tokio::time::sleep(DRAIN_WITHIN).await } => {}
-        }
+    /// JSON and gRPC.
+    pub fn routes(self: &Arc<Self>) -> Router {
+        json::routes(Arc::clone(self)).merge(grpc::routes(Arc::clone(self)))
     }
 
-    async fn should_shed(&self, call: ShouldShedRequest) -> Result<Decision, Invalid> {
+    async fn should_shed(&self, call: ShouldShedRequest, headers: &HeaderMap) -> Result<Decision, Invalid> {
         let policy = self.gate.policy();
         let priority = parse("priority", &call.priority, "critical, high, normal or low", |name| {
             Priority::from_name(name.as_bytes())
@@ -101,6 +89,7 @@ impl Decisions {
             priority: priority.unwrap_or_default(),
             phase: phase(&policy, &call.phase)?,
             tokens: call.token_budget.unwrap_or(0),
+            headers: Some(headers),
             ..Arrival::default()
         };
         let (arrival, lasts) = (policy.apply(arrival, None), lease_time(call.lease_ms)?);
@@ -137,15 +126,14 @@ impl Decisions {
         match decision {
             Ok(slot) => {
                 self.auditor.admission(arrival, &slot);
-                let target =
-                    arrival.route.and_then(|route| route.terms.target).unwrap_or_else(|| slot.target());
-                let lasts = lasts.unwrap_or((LEASE_TARGETS * target).max(SHORTEST_USUAL_LEASE));
+                let lasts = lasts.unwrap_or_else(|| Leases::usual_time(&slot));
                 let answer = Answer::Leased {
-                    reason: why_admitted(&slot),
+                    reason: slot.reason(),
                     stage: slot.stage,
                     lease_ms: lasts.as_millis() as u32,
                 };
-                self.leases.open(key, slot, self.gate.key(arrival.lineage_id), lasts);
+                // A silent caller may have crashed, which says nothing of the service.
+                self.leases.open(key, slot, lasts, Outcome::Ignore);
                 answer
             }
             Err(refusal @ Refusal { reason, retry_after }) => {
@@ -159,7 +147,7 @@ impl Decisions {
     }
 
     fn first_token(&self, call: &FirstTokenRequest) -> Result<LeaseState, Invalid> {
-        let lasts = lease_time(call.lease_ms)?.unwrap_or(STREAM_LEASE);
+        let lasts = lease_time(call.lease_ms)?.unwrap_or(Leases::OF_A_STREAM);
         let was_open = self.leases.renew(lease_key(&call.lease_id)?, lasts, |slot| {
             slot.set_outcome(Outcome::Success);
             slot.promote(self.gate.now());
@@ -196,7 +184,10 @@ impl Decisions {
             self.gate.key(required("lineage_id", &event.lineage_id)?.as_bytes()).unwrap_or_default();
         if event.done == Some(true) {
             self.gate.end_lineage(lineage);
-            self.leases.close_of(lineage).into_iter().for_each(|mut slot| slot.set_outcome(Outcome::Success));
+            self.leases
+                .close_all_of(lineage)
+                .into_iter()
+                .for_each(|mut slot| slot.set_outcome(Outcome::Success));
         } else {
             let phase = phase(&self.gate.policy(), &event.phase)?.unwrap_or(0);
             self.gate.advance_lineage(lineage, phase, event.tokens_spent.unwrap_or(0));
@@ -204,14 +195,6 @@ impl Decisions {
         }
         Ok(())
     }
-}
-
-fn why_admitted(slot: &Slot) -> &'static str {
-    slot.mark().unwrap_or(match slot.basis {
-        Basis::Queued => "queued",
-        Basis::Exempt => "exempt",
-        _ => "free_slot",
-    })
 }
 
 fn bounded<'a>(field: &str, text: &'a str) -> Result<&'a str, Invalid> {

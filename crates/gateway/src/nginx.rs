@@ -1,0 +1,70 @@
+//! nginx's `auth_request`, and its access log over syslog.
+
+use std::time::Duration;
+
+use alse_layer::{Protocol, outcome_of};
+use alse_ops::api::Invalid;
+use alse_shed::Outcome;
+use axum::Router;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use tokio::net::UdpSocket;
+
+use crate::checks::Check;
+use crate::{Gateways, UNKNOWN_PEER};
+
+/// nginx's own status for a client that left.
+const CLIENT_LEFT: u16 = 499;
+const LONGEST_ENTRY: usize = 512;
+
+pub(crate) fn routes(gateways: &Gateways) -> Router {
+    Router::new().route("/v1/nginx", any(check)).with_state(gateways.clone())
+}
+
+async fn check(State(gateways): State<Gateways>, mut headers: HeaderMap) -> Result<Response, Invalid> {
+    // nginx sends no hop-by-hop header on by itself.
+    if let Some(upgrade) = headers.remove("x-original-upgrade") {
+        headers.insert("upgrade", upgrade);
+    }
+    let header = |name: &str| headers.get(name).map(HeaderValue::as_bytes);
+    let required = |name| header(name).ok_or_else(|| Invalid(format!("{name}: missing")));
+    let method = Method::from_bytes(required("x-original-method")?).unwrap_or_default();
+    let path = String::from_utf8_lossy(required("x-original-uri")?);
+    let peer = header("x-real-ip")
+        .and_then(|address| str::from_utf8(address).ok()?.parse().ok())
+        .unwrap_or(UNKNOWN_PEER);
+    let check = Check { method: &method, path: &path, headers: &headers, peer, id: header("x-original-id") };
+    // With a body in the answer, nginx would not use the connection again. It turns any refusal but 403 into 500.
+    Ok(match gateways.check(check).await {
+        Ok(marks) => (StatusCode::NO_CONTENT, marks).into_response(),
+        Err(refusal) => {
+            (StatusCode::FORBIDDEN, alse_layer::refusal(Protocol::Http, refusal).into_parts().0.headers)
+                .into_response()
+        }
+    })
+}
+
+impl Gateways {
+    pub async fn follow_syslog(self, socket: UdpSocket) {
+        let mut datagram = [0; LONGEST_ENTRY];
+        loop {
+            if let Ok(length) = socket.recv(&mut datagram).await
+                && let Some((id, outcome, in_service)) = entry(&datagram[..length])
+            {
+                self.finish(id.as_bytes(), outcome, in_service);
+            }
+        }
+    }
+}
+
+/// It ends in `alse: ID STATUS SECONDS`. The last is `-` with no upstream, and a list after a retry.
+fn entry(datagram: &[u8]) -> Option<(&str, Outcome, Option<Duration>)> {
+    let mut fields = str::from_utf8(datagram).ok()?.rsplit_once(" alse: ")?.1.split_whitespace();
+    let (id, status) = (fields.next()?, fields.next()?);
+    let in_service =
+        fields.next().and_then(|seconds| Duration::try_from_secs_f64(seconds.parse().ok()?).ok());
+    let status = StatusCode::from_bytes(status.as_bytes()).ok().filter(|&status| status != CLIENT_LEFT);
+    Some((id, status.map_or(Outcome::Cancelled, |status| outcome_of(status, &HeaderMap::new())), in_service))
+}

@@ -1,0 +1,111 @@
+//! A gate's checked settings. `docs/configuration.md` is the reference.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use alse_layer::{Classifier, Policy};
+use alse_ops::audit::Rotation;
+use alse_ops::values::Url;
+use alse_shed::{Settings, Target};
+use alse_sidecar::auditor::Places;
+use alse_sidecar::decisions::bus::Bus;
+use anyhow::ensure;
+
+use super::options::{GateOptions, Name, PhaseOptions};
+use super::tenants::Tenants;
+use crate::baseline;
+
+const MOST_PHASES: usize = 8;
+const MOST_ROUTES: usize = 1_000;
+const MOST_AUDIT_LOGS: usize = 64;
+const AUDIT_MEGABYTES: u32 = 100;
+const OLD_AUDIT_FILES: u32 = 5;
+const SUBJECT: &str = "alse.events";
+
+#[derive(Clone)]
+pub struct GateConfig {
+    /// As given. The policy's is that of the strictest tenant.
+    pub target: Target,
+    pub policy: Policy,
+    pub listen: Option<SocketAddr>,
+    pub bus: Option<Bus>,
+    pub audit: Places,
+    pub baseline: Option<PathBuf>,
+    pub signals: alse_signals::Settings,
+    pub traces: Option<Url>,
+}
+
+impl GateConfig {
+    pub fn new(target: Target, gate: GateOptions) -> anyhow::Result<Self> {
+        let tenants = Tenants::new(&gate, target.latency)?;
+        let signals = super::signals::settings(&gate, target)?;
+        let usual = Settings::new(target);
+        let settings = Settings {
+            max_streams: gate.max_streams.map_or(usual.max_streams, |given| given.0),
+            observe: gate.observe,
+            max_shed: gate.max_shed.map_or(usual.max_shed, |given| given.0),
+            brownout_stages: gate.brownout.len() as u32,
+            ..usual
+        };
+        let usual = Classifier::default();
+        let mut policy = Policy {
+            settings: Settings {
+                target: Target { latency: tenants.strictest, ..target },
+                baseline: gate.baseline.as_deref().map(baseline::read).transpose()?.flatten(),
+                ..settings
+            },
+            phases: phases(gate.phase, settings)?,
+            classifier: Classifier {
+                priority_header: gate.priority_header.map_or(usual.priority_header, |given| given.0),
+                tenant_header: gate.tenant_header.map_or(usual.tenant_header, |given| given.0),
+                trusted_networks: gate
+                    .trusted_networks
+                    .map(|given| given.into_iter().map(|network| network.0).collect()),
+                health_paths: gate.health_paths.into_iter().map(|path| path.0).collect(),
+                stream_paths: gate.stream_paths.into_iter().map(|path| path.0).collect(),
+            },
+            tenants: tenants.named,
+            others: tenants.others,
+            routes: Vec::new(),
+            stages: gate.brownout.into_iter().map(|name| name.0.try_into()).collect::<Result<_, _>>()?,
+            costly_tokens: gate.costly_tokens.map_or(Policy::DEFAULT_COSTLY_TOKENS, |given| given.0),
+            first_token: gate.first_token,
+        };
+        ensure!(gate.route.len() <= MOST_ROUTES, "there are over {MOST_ROUTES} routes");
+        gate.route.into_iter().try_for_each(|route| route.add_to(&mut policy))?;
+
+        let rotation = Rotation {
+            bytes: u64::from(gate.audit_megabytes.map_or(AUDIT_MEGABYTES, |given| given.0)) << 20,
+            old_files: gate.audit_files.map_or(OLD_AUDIT_FILES, |given| given.0),
+        };
+        let audit = Places { usual: gate.audit, tenants: tenants.audits, rotation };
+        ensure!(audit.paths().len() <= MOST_AUDIT_LOGS, "there are over {MOST_AUDIT_LOGS} audit logs");
+        ensure!(
+            gate.nats.is_some() || gate.nats_subject.is_none(),
+            "nats_subject needs a server: give `nats` too"
+        );
+        let subject = gate.nats_subject.map_or(SUBJECT.to_owned(), |given| given.0);
+        let bus = gate.nats.map(|server| Bus { server: server.0, subject });
+        Ok(Self {
+            target,
+            policy,
+            listen: gate.listen.map(|given| given.0),
+            bus,
+            audit,
+            baseline: gate.baseline,
+            signals,
+            traces: gate.traces,
+        })
+    }
+}
+
+fn phases(given: Vec<PhaseOptions>, usual: Settings) -> anyhow::Result<Vec<(String, Settings)>> {
+    ensure!(given.len() <= MOST_PHASES, "there are over {MOST_PHASES} phases");
+    let mut phases: Vec<(String, Settings)> = Vec::new();
+    for PhaseOptions { name: Name(name), target } in given {
+        ensure!(phases.iter().all(|(other, _)| *other != name), "[[gate.phase]] {name} is given twice");
+        let latency = target.map_or(usual.target.latency, |given| given.0);
+        phases.push((name, Settings { target: Target { latency, ..usual.target }, ..usual }));
+    }
+    Ok(phases)
+}

@@ -1,0 +1,36 @@
+//! Turns flags and config files into a gate's complete, checked settings.
+
+mod gate;
+mod options;
+mod proxy;
+mod routes;
+mod signals;
+mod tenants;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use serde::de::DeserializeOwned;
+
+pub use self::gate::GateConfig;
+pub use self::options::{GateFlags, GateOptions, Options, ProxyOptions};
+pub use self::proxy::{Form, ProxyConfig, SidecarConfig};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+pub fn read<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
+    toml::from_str(&text_of(path)?).with_context(|| path.display().to_string())
+}
+
+pub fn text_of(path: &Path) -> anyhow::Result<String> {
+    let (name, mut bytes) = (path.display(), Vec::new());
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {name}"))?;
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is over 1 MiB, the limit for a config file");
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "{name} is not UTF-8 text: save it as UTF-8");
+    Ok(text.into_owned())
+}

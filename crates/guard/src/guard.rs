@@ -1,0 +1,140 @@
+//! A running gate with all that hangs on it: its audit, signals, traces, APIs and proxy.
+
+use std::sync::Arc;
+
+use alse_gateway::Gateways;
+use alse_layer::demand::Demand;
+use alse_layer::{Gate, Leases};
+use alse_ops::process;
+use alse_ops::values::Url;
+use alse_sidecar::Proxy;
+use alse_sidecar::auditor::Auditor;
+use alse_sidecar::decisions::Decisions;
+use alse_signals::Signals;
+use alse_signals::traces::Traces;
+use anyhow::{Context, ensure};
+use prometheus::Registry;
+use serde_json::{Map, Value, json};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use crate::config::{GateConfig, ProxyConfig};
+use crate::{Listeners, listeners};
+
+/// For listeners, logs and the runtime. Each client may then need two files: its own and the upstream's.
+const RESERVED_FILES: u64 = 64;
+
+pub struct Guard {
+    pub gate: Gate,
+    pub proxy: Option<Arc<Proxy>>,
+    pub auditor: Arc<Auditor>,
+    pub signals: Signals,
+    traces: Option<Traces>,
+    apis: Option<(Arc<Decisions>, Gateways)>,
+    started_with: (Option<ProxyConfig>, GateConfig),
+}
+
+impl Guard {
+    pub fn start(
+        proxy: Option<ProxyConfig>,
+        config: GateConfig,
+        registry: &Registry,
+    ) -> anyhow::Result<Arc<Self>> {
+        let files = process::raise_file_limit().context("cannot read the limit on open files")?;
+        let gate = Gate::start(config.policy.clone(), registry)?;
+        let auditor = Auditor::start(gate.clone(), registry)?;
+        auditor.set_places(config.audit.clone())?;
+        let signals = Signals::start(gate.clone(), config.signals.clone(), registry)?;
+        let traces =
+            config.traces.as_ref().map(|collector| Traces::start(&gate, &collector.0)).transpose()?;
+        let start_apis = || {
+            let leases = Leases::start(registry)?;
+            let decisions =
+                Decisions::start(gate.clone(), Arc::clone(&auditor), Arc::clone(&leases), registry)?;
+            config.bus.clone().map(|bus| Arc::clone(&decisions).subscribe(bus, registry)).transpose()?;
+            anyhow::Ok((decisions, Gateways::new(gate.clone(), Arc::clone(&auditor), leases, registry)?))
+        };
+        let apis = (config.listen.is_some() || config.bus.is_some()).then(start_apis).transpose()?;
+        let start_proxy = |ProxyConfig { mut settings, .. }| {
+            let affordable =
+                usize::try_from(files.saturating_sub(RESERVED_FILES) / 2).unwrap_or(usize::MAX).max(1);
+            if affordable < settings.max_connections {
+                warn!(
+                    max_connections = affordable,
+                    files, "the limit on open files lowers the connection limit"
+                );
+                settings.max_connections = affordable;
+            }
+            Proxy::new(settings, gate.clone(), Arc::clone(&auditor), registry)
+        };
+        let running = proxy.clone().map(start_proxy).transpose()?;
+        Ok(Arc::new(Self {
+            gate,
+            proxy: running,
+            auditor,
+            signals,
+            traces,
+            apis,
+            started_with: (proxy, config),
+        }))
+    }
+
+    /// Returns once it has drained, and its audit is written.
+    pub async fn serve(self: Arc<Self>, listeners: Listeners, draining: CancellationToken) {
+        let mut servers = JoinSet::new();
+        if let Some((proxy, listener)) = self.proxy.clone().zip(listeners.proxy) {
+            servers.spawn(proxy.serve(listener, draining.clone()));
+        }
+        if let Some(((decisions, gateways), (listener, syslog))) = self.apis.as_ref().zip(listeners.apis) {
+            let routes = decisions.routes().merge(gateways.routes()).merge(self.signals.routes());
+            tokio::spawn(gateways.clone().follow_syslog(syslog));
+            servers.spawn(listeners::serve(routes, listener, draining.clone()));
+        }
+        draining.cancelled().await;
+        servers.join_all().await;
+        self.signals.stop();
+        self.auditor.close().await;
+        if let Some(traces) = &self.traces {
+            traces.flush().await;
+        }
+    }
+
+    /// On an error nothing has changed.
+    pub fn reconfigure(&self, proxy: Option<&ProxyConfig>, new: GateConfig) -> anyhow::Result<()> {
+        let (old_proxy, old) = &self.started_with;
+        let names = |config: &GateConfig| {
+            config.policy.phases.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>()
+        };
+        ensure!(names(old) == names(&new), "adding, removing or renaming a phase needs a restart");
+        self.auditor.set_places(new.audit)?;
+        self.apis.iter().for_each(|(_, gateways)| gateways.xds.publish(&new.policy));
+        self.gate.set_policy(new.policy);
+        self.signals.reconfigure(new.signals);
+        let collector = |config: &Option<Url>| config.clone().map(|url| url.0);
+        if (old_proxy.as_ref(), old.listen, &old.bus, collector(&old.traces))
+            != (proxy, new.listen, &new.bus, collector(&new.traces))
+        {
+            warn!("changes to [proxy], listen, nats and traces take effect at the next restart");
+        }
+        Ok(())
+    }
+
+    pub fn demand(&self) -> Demand {
+        self.proxy.as_ref().map_or_else(|| self.gate.demand(), |proxy| proxy.demand())
+    }
+
+    pub fn status(&self) -> Value {
+        let (gate, phases) = self.gate.statuses();
+        let phases: Map<_, _> = phases.into_iter().map(|(name, status)| (name, json!(status))).collect();
+        let mut status = json!({ "gate": gate, "phases": phases, "signals": self.signals.status() });
+        if let Some((_, gateways)) = &self.apis {
+            status["envoys"] = json!(gateways.xds.status());
+        }
+        if let Some(balancer) = self.proxy.as_ref().map(|proxy| &proxy.balancer) {
+            status["upstream"] =
+                json!({ "circuit_open": balancer.is_circuit_open(), "replicas": balancer.replicas() });
+        }
+        status
+    }
+}

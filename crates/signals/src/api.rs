@@ -1,0 +1,145 @@
+//! Pushed values, contracts and followers, over gRPC and JSON.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use alse_layer::Contracts;
+use alse_ops::api::{Invalid, grpc_routes, read, refuse_browsers};
+use axum::body::Bytes;
+use axum::extract::{ConnectInfo, DefaultBodyLimit, State};
+use axum::routing::post;
+use axum::{Json, Router};
+use futures_util::stream::{BoxStream, StreamExt};
+use http::StatusCode;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::proto::signals_server::{self, SignalsServer};
+use crate::proto::{Accepted, Contract, Ratio, Reading, Traffic};
+use crate::{Signals, Source, board};
+
+const LARGEST_CALL: usize = 16 << 10;
+const LONGEST_ID: usize = 256;
+const LONGEST_CONTRACT_MS: u32 = 86_400_000;
+
+pub(crate) fn routes(signals: &Signals) -> Router {
+    let accepted = |()| Json(Accepted {});
+    Router::new()
+        .route(
+            "/v1/signals",
+            post(async move |signals: State<Signals>, body: Bytes| signals.take(&read(&body)?).map(accepted)),
+        )
+        .route(
+            "/v1/contracts",
+            post(async move |signals: State<Signals>, body: Bytes| signals.bind(&read(&body)?).map(accepted)),
+        )
+        .layer(DefaultBodyLimit::max(LARGEST_CALL))
+        .with_state(signals.clone())
+        .merge(grpc_routes(SignalsServer::new(signals.clone()).max_decoding_message_size(LARGEST_CALL)))
+}
+
+/// Whoever may send a signal can shed a service's traffic.
+pub(crate) async fn admit(
+    State(signals): State<Signals>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    request: axum::extract::Request,
+) -> Result<axum::extract::Request, (StatusCode, &'static str)> {
+    let peer = peer.ip().to_canonical();
+    if !peer.is_loopback()
+        && !signals.0.settings.load().networks.iter().any(|network| network.contains(&peer))
+    {
+        return Err((
+            StatusCode::FORBIDDEN,
+            "Signals are taken only from loopback and from signal_networks.\n",
+        ));
+    }
+    refuse_browsers(request).await
+}
+
+impl Signals {
+    pub(crate) fn take(&self, Reading { name, value, source }: &Reading) -> Result<(), Invalid> {
+        let settings = self.0.settings.load();
+        let pushed = || {
+            settings
+                .signals
+                .iter()
+                .filter(|signal| signal.source == Source::Pushed)
+                .map(|signal| &signal.name)
+        };
+        if pushed().all(|known| known != name) {
+            return Err(Invalid(format!(
+                "name: there is no pushed signal {name:?}, only {:?}",
+                pushed().collect::<Vec<_>>()
+            )));
+        }
+        let value = value
+            .filter(|value| value.is_finite() && *value >= 0.0)
+            .ok_or_else(|| Invalid("value: expected a number of 0 or more".into()))?;
+        let series = self.0.gate.key(source.as_deref().unwrap_or_default().as_bytes()).unwrap_or_default();
+        self.0.board.report(self.0.gate.now(), name, board::Reading::Value { series, value });
+        Ok(())
+    }
+
+    fn bind(&self, contract: &Contract) -> Result<(), Invalid> {
+        let &Contract {
+            requests_per_second: requests,
+            tokens_per_second: tokens,
+            max_concurrency,
+            ttl_ms,
+            ..
+        } = contract;
+        let require =
+            |holds: bool, complaint: &str| if holds { Ok(()) } else { Err(Invalid(complaint.to_owned())) };
+        let is_rate = |rate: Option<f64>| rate.is_none_or(|rate| (0.001..1e12).contains(&rate));
+        require(is_rate(requests), "requests_per_second: expected 0.001 or more")?;
+        require(is_rate(tokens), "tokens_per_second: expected 0.001 or more")?;
+        require((1..=LONGEST_CONTRACT_MS).contains(&ttl_ms), "ttl_ms: expected 1 to 86400000")?;
+        let until = self.0.gate.now() + Duration::from_millis(ttl_ms.into());
+        let Some(tenant) = &contract.tenant_id else {
+            let is_rate_alone = requests.is_some() && tokens.is_none() && max_concurrency.is_none();
+            require(
+                is_rate_alone,
+                "tenant_id: missing, and a contract for the whole service has requests_per_second alone",
+            )?;
+            require(
+                self.0.settings.load().follow.is_none(),
+                "tenant_id: missing, and the service's contract goes to the gate that this one follows",
+            )?;
+            self.0.governing.lock().contract = requests.map(|rate| (rate, until));
+            return Ok(());
+        };
+        require((1..=LONGEST_ID).contains(&tenant.len()), "tenant_id: expected 1 to 256 bytes")?;
+        let is_granted = self
+            .0
+            .gate
+            .contracts()
+            .grant(tenant.as_bytes(), alse_layer::Contract { requests, tokens, max_concurrency, until });
+        require(is_granted, &format!("tenant_id: {} tenants have contracts already", Contracts::MOST))
+    }
+}
+
+#[tonic::async_trait]
+impl signals_server::Signals for Signals {
+    type FollowStream = BoxStream<'static, Result<Ratio, Status>>;
+
+    async fn push(&self, call: Request<Streaming<Reading>>) -> Result<Response<Accepted>, Status> {
+        let mut readings = call.into_inner();
+        while let Some(reading) = readings.message().await? {
+            self.take(&reading)?;
+        }
+        Ok(Response::new(Accepted {}))
+    }
+
+    async fn grant(&self, call: Request<Contract>) -> Result<Response<Accepted>, Status> {
+        Ok(self.bind(call.get_ref()).map(|()| Response::new(Accepted {}))?)
+    }
+
+    async fn follow(
+        &self,
+        call: Request<Streaming<Traffic>>,
+    ) -> Result<Response<Self::FollowStream>, Status> {
+        let (signals, follower) = (self.clone(), fastrand::u64(..));
+        Ok(Response::new(
+            call.into_inner().map(move |traffic| Ok(signals.answer_follower(follower, traffic?)?)).boxed(),
+        ))
+    }
+}

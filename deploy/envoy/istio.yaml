@@ -1,0 +1,58 @@
+# Puts the full gate in front of each pod labelled `alse: gate`. The pod runs
+# `alse gate --listen 8081 --target-p95 200ms` as one more container.
+apiVersion: networking.istio.io/v1alpha3
+kind: EnvoyFilter
+metadata:
+  name: alse
+spec:
+  workloadSelector:
+    labels: { alse: gate }
+  configPatches:
+  - applyTo: HTTP_FILTER
+    match:
+      context: SIDECAR_INBOUND
+      listener:
+        filterChain:
+          filter:
+            name: envoy.filters.network.http_connection_manager
+            subFilter: { name: envoy.filters.http.router }
+    patch:
+      operation: INSERT_BEFORE
+      value:
+        name: envoy.filters.http.ext_proc
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
+          grpc_service: { envoy_grpc: { cluster_name: alse } }
+          failure_mode_allow: true
+          # Longer than a request may queue: half the target, or two targets in a pipeline.
+          message_timeout: 2s
+          # Asking for trailers keeps the stream open until the response ends.
+          processing_mode: { request_header_mode: SEND, response_header_mode: SEND, response_trailer_mode: SEND }
+          allow_mode_override: true
+          request_attributes: [source.address]
+  - applyTo: CLUSTER
+    match: { context: SIDECAR_INBOUND }
+    patch:
+      operation: ADD
+      value:
+        name: alse
+        connect_timeout: 0.25s
+        load_assignment:
+          cluster_name: alse
+          endpoints:
+          - lb_endpoints:
+            - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 8081 } } }
+        typed_extension_protocol_options:
+          envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+            "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+            explicit_http_config: { http2_protocol_options: {} }
+        circuit_breakers: { thresholds: [{ max_requests: 100000, max_pending_requests: 100000 }] }
+        # A gate that hangs is left out, so that requests do not each wait for their time-out.
+        common_lb_config: { healthy_panic_threshold: { value: 0 } }
+        health_checks:
+        - http_health_check: { path: /healthz, codec_client_type: HTTP2 }
+          timeout: 1s
+          interval: 1s
+          no_traffic_interval: 1s
+          unhealthy_threshold: 2
+          healthy_threshold: 1

@@ -1,0 +1,80 @@
+# ext_proc, with the policy also served over xDS.
+# Clients come to 8080, the service is on 3000, and `alse gate --listen 8081 --target-p95 200ms` is beside it.
+node: { id: edge-1, cluster: edge }
+dynamic_resources:
+  ads_config: { api_type: GRPC, grpc_services: [{ envoy_grpc: { cluster_name: alse } }] }
+layered_runtime:
+  layers:
+  - name: alse
+    rtds_layer: { name: alse, rtds_config: { ads: {}, resource_api_version: V3, initial_fetch_timeout: 1s } }
+static_resources:
+  listeners:
+  - address: { socket_address: { address: 127.0.0.1, port_value: 8080 } }
+    filter_chains:
+    - filters:
+      - name: envoy.filters.network.http_connection_manager
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+          stat_prefix: ingress
+          # Or a client could claim a trusted address in X-Forwarded-For.
+          use_remote_address: true
+          # The gate sets this header, and alse.quotas passes what has it.
+          early_header_mutation_extensions:
+          - name: alse
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
+              mutations: [{ remove: x-alse-checked }]
+          http_filters:
+          - name: envoy.filters.http.ext_proc
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
+              grpc_service: { envoy_grpc: { cluster_name: alse } }
+              failure_mode_allow: true
+              # Longer than a request may queue: half the target, or two targets in a pipeline.
+              message_timeout: 2s
+              # Asking for trailers keeps the stream open until the response ends.
+              processing_mode: { request_header_mode: SEND, response_header_mode: SEND, response_trailer_mode: SEND }
+              allow_mode_override: true
+              request_attributes: [source.address]
+          - name: alse.quotas
+            config_discovery:
+              config_source: { ads: {}, resource_api_version: V3 }
+              type_urls: [type.googleapis.com/envoy.extensions.filters.http.local_ratelimit.v3.LocalRateLimit]
+              # So that Envoy starts while the gate is down.
+              apply_default_config_without_warming: true
+              default_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.http.local_ratelimit.v3.LocalRateLimit
+                stat_prefix: alse
+          - name: envoy.filters.http.router
+            typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router }
+          route_config:
+            virtual_hosts:
+            - { name: all, domains: ["*"], routes: [{ match: { prefix: / }, route: { cluster: service } }] }
+  clusters:
+  - name: alse
+    connect_timeout: 0.25s
+    load_assignment:
+      cluster_name: alse
+      endpoints:
+      - lb_endpoints:
+        - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 8081 } } }
+    typed_extension_protocol_options:
+      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+        explicit_http_config: { http2_protocol_options: {} }
+    circuit_breakers: { thresholds: [{ max_requests: 100000, max_pending_requests: 100000 }] }
+    # A gate that hangs is left out, so that requests do not each wait for their time-out.
+    common_lb_config: { healthy_panic_threshold: { value: 0 } }
+    health_checks:
+    - http_health_check: { path: /healthz, codec_client_type: HTTP2 }
+      timeout: 1s
+      interval: 1s
+      no_traffic_interval: 1s
+      unhealthy_threshold: 2
+      healthy_threshold: 1
+  - name: service
+    load_assignment:
+      cluster_name: service
+      endpoints:
+      - lb_endpoints:
+        - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 3000 } } }
