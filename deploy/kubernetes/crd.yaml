@@ -95,7 +95,7 @@ spec:
                       type: array
                       description: Their admin listeners. A headless Service stands for all of its pods.
                       minItems: 1
-                      items: {type: string, pattern: '^http://'}
+                      items: {type: string, pattern: '^https?://'}
                     unit: {type: string, enum: [requests, tokens, concurrency]}
                     priorities:
                       type: array
@@ -105,6 +105,13 @@ spec:
                       type: array
                       description: Tenants not worth scaling for.
                       items: {type: string}
+                allocator:
+                  type: object
+                  description: Where it asks for its share of a pool.
+                  required: [urls, region]
+                  properties:
+                    urls: {type: array, minItems: 1, items: {type: string, pattern: '^https?://'}}
+                    region: {type: string}
                 prometheus:
                   type: object
                   description: Queries that each give one series.

@@ -1,9 +1,11 @@
 //! The `alse` command line.
 
+mod allocate;
 mod audit;
 mod calibrate;
 mod config;
 mod demo;
+mod fleet;
 mod forecast;
 mod import;
 mod output;
@@ -55,7 +57,18 @@ enum Command {
     Audit(audit::Flags),
     /// Shed a rising share of a gate's traffic, to find the knee past which that buys little latency
     #[command(after_help = "Example:\n  alse calibrate --admin 9090 --baseline baseline.json")]
-    Calibrate(calibrate::Flags),
+    Calibrate(Box<calibrate::Flags>),
+    /// Push, compare and roll back the policy that a fleet's gates share
+    #[command(
+        after_help = "Example:\n  alse policy push policy.toml --canary 10% --etcd http://127.0.0.1:2379"
+    )]
+    Policy(Box<fleet::policy::Flags>),
+    /// For a while, pin a limit, block or exempt a tenant, or stop shedding
+    #[command(after_help = "Example:\n  alse override block acme --for 30m --admin 9901")]
+    Override(Box<fleet::overrides::Flags>),
+    /// Share a pool of replicas between regions and tenants
+    #[command(after_help = "Examples:\n  alse allocate --config pool.toml\n  alse allocate --plan 9900")]
+    Allocate(Box<allocate::Flags>),
     /// Validate a config file, and start nothing
     Check { file: PathBuf },
     /// Watch a surge be shed and then scaled for, on real processes, in about a minute
@@ -100,6 +113,9 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Gate { config, flags } => sidecar::run(Form::Gate, config, (*flags).into()),
         Command::Audit(flags) => audit::run(&flags),
         Command::Calibrate(flags) => calibrate::run(&flags),
+        Command::Policy(flags) => fleet::policy::run(*flags),
+        Command::Override(flags) => fleet::overrides::run(*flags),
+        Command::Allocate(flags) => allocate::run(*flags),
         Command::Check { file } => {
             println!("{} is valid: {}", file.display(), config::check(&file)?);
             Ok(())

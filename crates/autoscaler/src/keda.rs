@@ -6,10 +6,10 @@ mod proto {
 
 use std::time::Duration;
 
+use alse_ops::api::grpc_routes;
 use alse_ops::board::{Board, Condition};
+use axum::Router;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use tokio::net::TcpListener;
-use tonic::transport::{Server, server::TcpIncoming};
 use tonic::{Request, Response, Status};
 
 use self::proto::external_scaler_server::{ExternalScaler, ExternalScalerServer};
@@ -21,10 +21,8 @@ use self::proto::{
 const METRIC: &str = "alse-wanted-replicas";
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
-pub async fn serve(board: Board, listener: TcpListener) -> Result<(), tonic::transport::Error> {
-    Server::builder()
-        .serve_with_incoming(ExternalScalerServer::new(Keda(board)), TcpIncoming::from(listener))
-        .await
+pub fn routes(board: Board) -> Router {
+    grpc_routes(ExternalScalerServer::new(Keda(board)))
 }
 
 #[derive(Clone)]

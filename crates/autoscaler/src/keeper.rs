@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use alse_ops::board::{Condition, Problem};
+use alse_ops::security::Keys;
 use alse_scale::{Memory, Objective, Planner};
 use anyhow::Context;
 use jiff::Timestamp;
@@ -20,6 +21,8 @@ pub(crate) type Points = Vec<(Timestamp, f64)>;
 
 pub(crate) struct Keeper {
     store: Option<Box<dyn Store>>,
+    /// The name that its state is sealed under, and the keys.
+    seal: (String, Keys),
     demand: String,
     target: String,
     step: Duration,
@@ -48,7 +51,7 @@ impl Learned {
 }
 
 impl Keeper {
-    pub fn new(spec: &Checked, store: Option<Box<dyn Store>>, now: Timestamp) -> Self {
+    pub fn new(spec: &Checked, store: Option<Box<dyn Store>>, seal: (String, Keys), now: Timestamp) -> Self {
         let demand = match (&spec.gates, spec.queries.as_ref().and_then(|queries| queries.demand.as_ref())) {
             (Some(gates), _) => gates.unit.name().to_owned(),
             (None, Some(query)) => query.split_whitespace().collect(),
@@ -61,6 +64,7 @@ impl Keeper {
         let step = spec.settings.step;
         Self {
             store,
+            seal,
             demand,
             target,
             step,
@@ -125,14 +129,15 @@ impl Keeper {
         }
         let Some(store) = self.store.as_ref().filter(|_| self.has_read) else { return };
         let state = State::new(self.demand.clone(), self.target.clone(), planner.memory());
-        let written = async { store.write(state.encode()?).await }.await;
+        let written = async { store.write(self.seal.1.seal(&self.seal.0, state.encode()?)?).await }.await;
         let failure = written.with_context(|| format!("cannot write {}", store.place())).err();
         self.problem = failure.map(|error| Condition::Saving.fails("WriteFailed", error));
     }
 
     async fn load(&mut self, now: Timestamp) -> Learned {
         let Some(store) = &self.store else { return Learned::default() };
-        let state = store.read().await.and_then(|bytes| bytes.as_deref().map(State::decode).transpose());
+        let open = |bytes| State::decode(&self.seal.1.open(&self.seal.0, bytes)?);
+        let state = store.read().await.and_then(|bytes| bytes.map(open).transpose());
         self.has_read = state.is_ok();
         self.problem = state.as_ref().err().map(|error| {
             let message = format!("cannot read {}: {error:#}. It is kept, and nothing is saved until it is readable or moved away", store.place());

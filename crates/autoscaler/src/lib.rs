@@ -3,6 +3,7 @@
 //! A [`Service`] polls its [sources](source), asks the planner, and tells its [`Fleet`](fleet::Fleet).
 
 pub mod fleet;
+mod grantee;
 pub mod keda;
 mod keeper;
 pub mod kubernetes;

@@ -5,6 +5,7 @@ use std::thread::available_parallelism;
 use std::time::Duration;
 
 use alse_ops::board::{Board, Change, Condition, Problem, View};
+use alse_ops::security::Keys;
 use alse_scale::{Decision, Sample, Scaler};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -13,10 +14,11 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info, info_span};
 
 use crate::fleet::{Census, Fleet, Hook, Hooked};
+use crate::grantee::Grantee;
 use crate::keeper::{Keeper, Points};
 use crate::publish;
 use crate::source::{LocalGate, Sources};
-use crate::spec::Checked;
+use crate::spec::{Checked, Unit};
 use crate::store::Store;
 
 const LOOK_AHEAD: Duration = Duration::from_hours(24);
@@ -27,14 +29,15 @@ pub struct Context {
     pub board: Board,
     pub observe: bool,
     client: reqwest::Client,
+    keys: Keys,
     /// Taking in weeks of history needs a core and megabytes, so only a few services do it at once.
     starts: Arc<Semaphore>,
 }
 
 impl Context {
-    pub fn new(observe: bool) -> anyhow::Result<Self> {
+    pub fn new(observe: bool, keys: Keys) -> anyhow::Result<Self> {
         let starts = Arc::new(Semaphore::new(available_parallelism()?.get()));
-        Ok(Self { board: Board::default(), observe, client: alse_ops::client::client()?, starts })
+        Ok(Self { board: Board::default(), observe, keys, client: alse_ops::client::client()?, starts })
     }
 
     pub fn hook(&self, hook: Hook, service: &str) -> Box<dyn Fleet> {
@@ -58,6 +61,7 @@ struct Running {
     sources: Sources,
     fleet: Option<Box<dyn Fleet>>,
     keeper: Keeper,
+    grantee: Option<Grantee>,
     view: Arc<Mutex<View>>,
     observe: bool,
     was_hands_off: bool,
@@ -84,7 +88,10 @@ impl Service {
         let _turn = context.starts.acquire().await;
 
         let now = Timestamp::now();
-        let mut keeper = Keeper::new(&spec, store, now);
+        let mut keeper = Keeper::new(&spec, store, (name, context.keys.clone()), now);
+        let counts_requests = spec.gates.as_ref().is_some_and(|gates| matches!(gates.unit, Unit::Requests));
+        let grantee =
+            spec.allocator.map(|options| Grantee::new(options, context.client.clone(), counts_requests));
         let given = match history {
             Some(read) => off_thread(read).await,
             None => Vec::new(),
@@ -101,6 +108,7 @@ impl Service {
             sources,
             fleet,
             keeper,
+            grantee,
             view,
             observe: spec.observe || context.observe,
             was_hands_off: false,
@@ -151,7 +159,7 @@ impl Running {
         };
         let mut measurement = self.sources.measure(time, census.ready).await;
         let sample = &mut measurement.sample;
-        sample.quota = census.quota;
+        (sample.quota, sample.grant) = (census.quota, self.grantee.as_ref().and_then(Grantee::replicas));
         sample.starting =
             census.ordered.zip(sample.ready).map(|(ordered, ready)| ordered.saturating_sub(ready));
         let sample = *sample;
@@ -168,6 +176,10 @@ impl Running {
             None => None,
         };
 
+        if let Some((grantee, decision)) = self.grantee.as_mut().zip(decision) {
+            grantee.report(&self.scaler.planner, &sample, decision).await;
+        }
+
         let problems = [
             measurement.failure.take().map(|error| Condition::Measuring.fails("SourceFailed", error)),
             failure.or(census.problem).or_else(|| {
@@ -179,6 +191,7 @@ impl Running {
             }),
             self.shortfall_ahead(&sample),
             self.keeper.problem.clone(),
+            self.grantee.as_ref().and_then(|grantee| grantee.problem.clone()),
         ];
         {
             let (view, planner) = (&mut self.view.lock(), &self.scaler.planner);

@@ -69,6 +69,17 @@ impl Controller {
             Self { output: self.output, integral: self.integral, is_taking_over: true, ..Self::new(tuning) };
     }
 
+    pub fn integral(&self) -> f64 {
+        self.integral
+    }
+
+    /// Goes on from an integral that an earlier run had reached.
+    pub fn resume(&mut self, integral: f64) {
+        if integral.is_finite() {
+            self.integrate(integral - self.integral);
+        }
+    }
+
     pub fn output(&self) -> f64 {
         self.output
     }

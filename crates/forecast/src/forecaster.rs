@@ -83,9 +83,10 @@ impl Forecaster {
     }
 
     /// The highest that demand usually gets in the coming `span`, of a day at most, and when it first does.
-    pub fn usual_peak_within(&self, span: Duration) -> Option<(Timestamp, f64)> {
+    pub fn usual_peak_within(&self, span: std::ops::Range<Duration>) -> Option<(Timestamp, f64)> {
         let History { now, settings, by_wall_clock, .. } = &self.history;
-        let steps = now + 1..=now + settings.steps(span.as_secs() as i64).min(settings.day());
+        let steps = now + 1 + span.start.as_secs() as i64 / settings.seconds()
+            ..=now + settings.steps(span.end.as_secs() as i64).min(settings.day());
         let usual = |step| Some((step, on_like_days(settings, by_wall_clock, self.history.slot_of(step))?));
         let levels = steps.step_by(settings.horizon.max(settings.steps(60) as usize)).filter_map(usual);
         let (step, peak) = levels.reduce(|highest, next| if next.1 > highest.1 { next } else { highest })?;

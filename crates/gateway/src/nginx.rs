@@ -1,5 +1,6 @@
 //! nginx's `auth_request`, and its access log over syslog.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use alse_layer::{Protocol, outcome_of};
@@ -47,10 +48,11 @@ async fn check(State(gateways): State<Gateways>, mut headers: HeaderMap) -> Resu
 }
 
 impl Gateways {
-    pub async fn follow_syslog(self, socket: UdpSocket) {
+    pub async fn follow_syslog(self, socket: UdpSocket, listens_to: impl Fn(IpAddr) -> bool) {
         let mut datagram = [0; LONGEST_ENTRY];
         loop {
-            if let Ok(length) = socket.recv(&mut datagram).await
+            if let Ok((length, sender)) = socket.recv_from(&mut datagram).await
+                && listens_to(sender.ip())
                 && let Some((id, outcome, in_service)) = entry(&datagram[..length])
             {
                 self.finish(id.as_bytes(), outcome, in_service);

@@ -52,12 +52,14 @@ pub fn read(path: &Path) -> anyhow::Result<Option<Baseline>> {
     if !path.exists() {
         return Ok(None);
     }
-    let parse = |text: String| {
-        let json: serde_json::Value = serde_json::from_str(&text)?;
-        ensure!(json["version"].as_u64() <= Some(VERSION), "it was written by a newer ALSE");
-        let Stored { concurrency, latency_seconds, .. } = serde_json::from_value(json)?;
-        ensure!(concurrency > 0.0 && latency_seconds > 0.0, "concurrency and latency_seconds must be over 0");
-        Ok(Some(Baseline { concurrency, latency: Duration::try_from_secs_f64(latency_seconds)? }))
-    };
-    config::text_of(path).and_then(parse).with_context(|| format!("{} is no usable baseline", path.display()))
+    let parsed = config::text_of(path).and_then(|text| parse(&text));
+    parsed.map(Some).with_context(|| format!("{} is no usable baseline", path.display()))
+}
+
+pub fn parse(text: &str) -> anyhow::Result<Baseline> {
+    let json: serde_json::Value = serde_json::from_str(text)?;
+    ensure!(json["version"].as_u64() <= Some(VERSION), "it was written by a newer ALSE");
+    let Stored { concurrency, latency_seconds, .. } = serde_json::from_value(json)?;
+    ensure!(concurrency > 0.0 && latency_seconds > 0.0, "concurrency and latency_seconds must be over 0");
+    Ok(Baseline { concurrency, latency: Duration::try_from_secs_f64(latency_seconds)? })
 }

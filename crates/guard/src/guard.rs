@@ -6,13 +6,16 @@ use alse_gateway::Gateways;
 use alse_layer::demand::Demand;
 use alse_layer::{Gate, Leases};
 use alse_ops::process;
+use alse_ops::security::{Listener, Security};
+use alse_ops::serve::serve;
 use alse_ops::values::Url;
 use alse_sidecar::Proxy;
 use alse_sidecar::auditor::Auditor;
 use alse_sidecar::decisions::Decisions;
 use alse_signals::Signals;
 use alse_signals::traces::Traces;
-use anyhow::{Context, ensure};
+use anyhow::Context;
+use axum::Router;
 use prometheus::Registry;
 use serde_json::{Map, Value, json};
 use tokio::task::JoinSet;
@@ -20,6 +23,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use crate::config::{GateConfig, ProxyConfig};
+use crate::desk::Desk;
+use crate::outposts::Outposts;
+use crate::steward::{Parts, Steward};
 use crate::{Listeners, listeners};
 
 /// For listeners, logs and the runtime. Each client may then need two files: its own and the upstream's.
@@ -30,6 +36,8 @@ pub struct Guard {
     pub proxy: Option<Arc<Proxy>>,
     pub auditor: Arc<Auditor>,
     pub signals: Signals,
+    steward: Arc<Steward>,
+    outposts: Outposts,
     traces: Option<Traces>,
     apis: Option<(Arc<Decisions>, Gateways)>,
     started_with: (Option<ProxyConfig>, GateConfig),
@@ -39,13 +47,18 @@ impl Guard {
     pub fn start(
         proxy: Option<ProxyConfig>,
         config: GateConfig,
+        security: Arc<Security>,
         registry: &Registry,
     ) -> anyhow::Result<Arc<Self>> {
         let files = process::raise_file_limit().context("cannot read the limit on open files")?;
         let gate = Gate::start(config.policy.clone(), registry)?;
         let auditor = Auditor::start(gate.clone(), registry)?;
         auditor.set_places(config.audit.clone())?;
-        let signals = Signals::start(gate.clone(), config.signals.clone(), registry)?;
+        let witness = Arc::downgrade(&auditor);
+        security.add_witness(Box::new(move |entry| {
+            witness.upgrade().iter().for_each(|auditor| auditor.note(entry))
+        }));
+        let signals = Signals::start(gate.clone(), config.signals.clone(), Arc::clone(&security), registry)?;
         let traces =
             config.traces.as_ref().map(|collector| Traces::start(&gate, &collector.0)).transpose()?;
         let start_apis = || {
@@ -69,7 +82,26 @@ impl Guard {
             Proxy::new(settings, gate.clone(), Arc::clone(&auditor), registry)
         };
         let running = proxy.clone().map(start_proxy).transpose()?;
+        let port =
+            proxy.as_ref().map(|proxy| proxy.listen).or(config.listen).map_or(0, |address| address.port());
+        let name = config
+            .options
+            .name
+            .clone()
+            .unwrap_or_else(|| format!("{}:{port}", gethostname::gethostname().display()));
+        let xds = apis.as_ref().map(|(_, gateways)| Arc::clone(&gateways.xds));
+        let parts = Parts {
+            gate: gate.clone(),
+            auditor: Arc::clone(&auditor),
+            signals: signals.clone(),
+            xds,
+            security,
+        };
+        let steward = Arc::new(Steward::new(name, parts, config.clone(), registry)?);
+        let outposts = Outposts::new(Arc::clone(&steward), &config.options, registry)?;
         Ok(Arc::new(Self {
+            steward,
+            outposts,
             gate,
             proxy: running,
             auditor,
@@ -82,14 +114,20 @@ impl Guard {
 
     /// Returns once it has drained, and its audit is written.
     pub async fn serve(self: Arc<Self>, listeners: Listeners, draining: CancellationToken) {
-        let mut servers = JoinSet::new();
+        let (_outposts, security, mut servers) =
+            (self.outposts.start().await, &self.steward.parts.security, JoinSet::new());
         if let Some((proxy, listener)) = self.proxy.clone().zip(listeners.proxy) {
-            servers.spawn(proxy.serve(listener, draining.clone()));
+            servers.spawn(proxy.serve(listener, Arc::clone(security), draining.clone()));
         }
         if let Some(((decisions, gateways), (listener, syslog))) = self.apis.as_ref().zip(listeners.apis) {
-            let routes = decisions.routes().merge(gateways.routes()).merge(self.signals.routes());
-            tokio::spawn(gateways.clone().follow_syslog(syslog));
-            servers.spawn(listeners::serve(routes, listener, draining.clone()));
+            let routes = decisions
+                .routes()
+                .merge(gateways.routes())
+                .merge(self.signals.routes())
+                .merge(listeners::own_routes());
+            let signals = self.signals.clone();
+            tokio::spawn(gateways.clone().follow_syslog(syslog, move |sender| signals.listens_to(sender)));
+            servers.spawn(serve(routes, listener, Listener::Gate, Arc::clone(security), draining.clone()));
         }
         draining.cancelled().await;
         servers.join_all().await;
@@ -103,14 +141,7 @@ impl Guard {
     /// On an error nothing has changed.
     pub fn reconfigure(&self, proxy: Option<&ProxyConfig>, new: GateConfig) -> anyhow::Result<()> {
         let (old_proxy, old) = &self.started_with;
-        let names = |config: &GateConfig| {
-            config.policy.phases.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>()
-        };
-        ensure!(names(old) == names(&new), "adding, removing or renaming a phase needs a restart");
-        self.auditor.set_places(new.audit)?;
-        self.apis.iter().for_each(|(_, gateways)| gateways.xds.publish(&new.policy));
-        self.gate.set_policy(new.policy);
-        self.signals.reconfigure(new.signals);
+        self.steward.set_local(new.clone())?;
         let collector = |config: &Option<Url>| config.clone().map(|url| url.0);
         if (old_proxy.as_ref(), old.listen, &old.bus, collector(&old.traces))
             != (proxy, new.listen, &new.bus, collector(&new.traces))
@@ -118,6 +149,12 @@ impl Guard {
             warn!("changes to [proxy], listen, nats and traces take effect at the next restart");
         }
         Ok(())
+    }
+
+    /// For the admin listener.
+    pub fn routes(&self) -> Router {
+        let desk = Desk { steward: Arc::clone(&self.steward), member: self.outposts.member.clone() };
+        desk.routes().merge(alse_sidecar::calibration::routes(self.gate.clone()))
     }
 
     pub fn demand(&self) -> Demand {
@@ -128,6 +165,13 @@ impl Guard {
         let (gate, phases) = self.gate.statuses();
         let phases: Map<_, _> = phases.into_iter().map(|(name, status)| (name, json!(status))).collect();
         let mut status = json!({ "gate": gate, "phases": phases, "signals": self.signals.status() });
+        (status["policy"], status["failing"]) = (self.steward.status(), self.outposts.status());
+        status["tenants"] = self
+            .gate
+            .wanted_by_tenant()
+            .into_iter()
+            .map(|(tenant, wanted)| (tenant, json!({ "wanted": wanted })))
+            .collect();
         if let Some((_, gateways)) = &self.apis {
             status["envoys"] = json!(gateways.xds.status());
         }

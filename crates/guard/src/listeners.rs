@@ -1,32 +1,17 @@
-//! Binds a gate's listeners, and serves the one on which all its APIs meet.
+//! Binds a gate's listeners.
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use alse_ops::api::grpc_routes;
 use anyhow::Context;
 use axum::Router;
-use axum::extract::ConnectInfo;
 use axum::routing::get;
-use http::{Request, StatusCode};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::conn::auto::Builder;
-use hyper_util::server::graceful::GracefulShutdown;
-use hyper_util::service::TowerToHyperService;
+use http::StatusCode;
 use tokio::net::{TcpListener, UdpSocket};
-use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
-use tower::ServiceExt;
 use tracing::field::{DisplayValue, display};
-use tracing::warn;
 
-/// Under ext_proc each open request is a stream, and a reset is its normal end.
-const MOST_STREAMS: u32 = 20_000;
 /// A lost entry holds its slot until the lease expires. The system may grant less.
 const SYSLOG_BYTES: usize = 8 << 20;
-const PING_EVERY: Duration = Duration::from_secs(30);
-const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
-const DRAIN_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct Listeners {
     pub proxy: Option<TcpListener>,
@@ -69,40 +54,9 @@ pub fn logged(listener: Option<&TcpListener>) -> Option<DisplayValue<SocketAddr>
     listener?.local_addr().ok().map(display)
 }
 
-pub(crate) async fn serve(routes: Router, listener: TcpListener, draining: CancellationToken) {
-    let routes = routes
-        .merge(reflection())
-        .route("/healthz", get("ok\n"))
-        .fallback((StatusCode::NOT_FOUND, "See /openapi.json.\n"));
-    let (mut http, connections) = (Builder::new(TokioExecutor::new()), GracefulShutdown::new());
-    http.http2()
-        .max_concurrent_streams(MOST_STREAMS)
-        .max_pending_accept_reset_streams(MOST_STREAMS as usize)
-        .timer(TokioTimer::new())
-        .keep_alive_interval(PING_EVERY);
-    while let Some(accepted) = draining.run_until_cancelled(listener.accept()).await {
-        match accepted.and_then(|(stream, peer)| stream.set_nodelay(true).map(|()| (stream, peer))) {
-            Ok((stream, peer)) => {
-                let service = routes.clone().map_request(move |mut request: Request<_>| {
-                    request.extensions_mut().insert(ConnectInfo(peer));
-                    request
-                });
-                tokio::spawn(
-                    connections.watch(
-                        http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service))
-                            .into_owned(),
-                    ),
-                );
-            }
-            Err(error) => {
-                warn!(%error, "cannot accept a connection");
-                sleep(ACCEPT_BACKOFF).await;
-            }
-        }
-    }
-    drop(listener);
-    // Streams of logs and policy never end by themselves.
-    let _ = timeout(DRAIN_WITHIN, connections.shutdown()).await;
+/// What the APIs' listener has beside the APIs.
+pub(crate) fn own_routes() -> Router {
+    reflection().route("/healthz", get("ok\n")).fallback((StatusCode::NOT_FOUND, "See /openapi.json.\n"))
 }
 
 fn reflection() -> Router {

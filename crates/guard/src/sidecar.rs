@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use alse_ops::admin::{Admin, Role};
+use alse_ops::admin::Admin;
 use alse_ops::board::Board;
+use alse_ops::security::Security;
+use axum::Json;
+use axum::routing::get;
 use prometheus::Registry;
-use serde_json::json;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
@@ -40,15 +42,18 @@ impl Sidecar {
         let apis = (if form == Form::Proxy { "--gate-listen" } else { "--listen" }, config.gate.listen);
         let listeners = Listeners::bind(("--listen", config.proxy.as_ref().map(|proxy| proxy.listen)), apis)?;
         let admin_listener = bind("--admin", config.admin)?;
-        let guard = Guard::start(config.proxy.clone(), config.gate.clone(), &registry)?;
+        let security = Security::start(config.security.clone(), &registry)?;
+        let guard =
+            Guard::start(config.proxy.clone(), config.gate.clone(), Arc::clone(&security), &registry)?;
         if let Some(mut files) = watched {
             files.follow(config.gate.baseline.clone().into_iter().collect());
-            let (guard, admin) = (Arc::clone(&guard), config.admin);
+            let (guard, security, admin) = (Arc::clone(&guard), Arc::clone(&security), config.admin);
             // A library leaves a process's signals alone.
             files.watch(&registry, form != Form::Layer, move || {
                 let new = load()?;
                 let baseline = new.gate.baseline.clone();
                 guard.reconfigure(new.proxy.as_ref(), new.gate)?;
+                security.reconfigure(new.security)?;
                 if new.admin != admin {
                     warn!("a change to admin takes effect at the next restart");
                 }
@@ -60,7 +65,7 @@ impl Sidecar {
         let board = admin_listener.map(|listener| {
             let admin = admin(&guard, config.name(), registry, draining.clone());
             let board = admin.board.clone();
-            tokio::spawn(admin.serve(listener));
+            tokio::spawn(admin.serve(listener, security));
             (board, config.name())
         });
         Ok(Self { serving: tokio::spawn(Arc::clone(&guard).serve(listeners, draining)), guard, board })
@@ -76,7 +81,6 @@ fn admin(guard: &Arc<Guard>, name: String, registry: Registry, draining: Cancell
         }
         status
     });
-    let routes = alse_sidecar::calibration::routes(guard.gate.clone());
-    let role = Role::Gate { demand: Box::new(move || json!(asked.demand())), routes };
-    Admin { registries: vec![registry], status, board: Board::default(), role, draining }
+    let routes = guard.routes().route("/demand", get(async move || Json(asked.demand())));
+    Admin { registries: vec![registry], status, board: Board::default(), is_scaler: false, routes, draining }
 }

@@ -22,6 +22,7 @@ pub struct Arrival<'a> {
     pub request_id: &'a [u8],
     pub lineage_id: &'a [u8],
     pub path: &'a str,
+    pub method: Option<&'a Method>,
     pub kind: Kind,
     /// How long the client says that it will wait.
     pub timeout: Option<Duration>,
@@ -33,7 +34,8 @@ pub struct Arrival<'a> {
     pub headers: Option<&'a HeaderMap>,
     /// Counted from 1.
     pub phase: Option<usize>,
-    /// These three are set by [`Policy::apply`].
+    /// These four are set by [`Policy::apply`].
+    pub is_blocked: bool,
     pub terms: Option<&'a Terms>,
     pub is_named: bool,
     pub route: Option<&'a Route>,
@@ -66,7 +68,7 @@ impl Default for Classifier {
 impl Policy {
     pub fn classify<'a>(
         &'a self,
-        method: &Method,
+        method: &'a Method,
         path: &'a str,
         headers: &'a HeaderMap,
         peer: IpAddr,
@@ -85,6 +87,7 @@ impl Policy {
         };
         let mut arrival = Arrival {
             path,
+            method: Some(method),
             kind,
             headers: Some(headers),
             timeout: grpc::timeout(headers),

@@ -1,15 +1,16 @@
 //! Gives the pure gates a clock, wakers, a policy and metrics.
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use alse_shed::governor::{Allowance, Traffic};
 use alse_shed::{
-    Admission, Decision, Lineage, Lineages, Outcome, Pipeline, Refusal, Request, Status, Tenant, Terms,
-    Totals, Waiter,
+    Admission, Decision, Lineage, Lineages, Memory, Outcome, Pipeline, Reason, Refusal, Request, Status,
+    Tenant, Terms, Totals, Waiter,
 };
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
 use prometheus::Registry;
 use tokio::sync::oneshot;
@@ -18,7 +19,8 @@ use tokio::time::Instant;
 use crate::demand::Demand;
 use crate::gauges::Gauges;
 use crate::metrics::Metrics;
-use crate::{Arrival, Contracts, Policy, Slot, reply, ticker};
+use crate::shadow::Shadow;
+use crate::{Arrival, Contracts, Policy, Score, Slot, reply, ticker};
 
 /// Clones share one gate. It ticks until the last clone and the last [`Slot`] are gone.
 #[derive(Clone)]
@@ -35,6 +37,7 @@ pub(crate) struct Shared {
     pub policy: ArcSwap<Policy>,
     contracts: Contracts,
     witness: OnceLock<Witness>,
+    shadow: ArcSwapOption<Shadow>,
     gauges: Gauges,
     lineages: Mutex<Lineages>,
     origin: Instant,
@@ -59,6 +62,7 @@ impl Gate {
             gauges: Gauges::register(registry)?,
             contracts: Contracts::default(),
             witness: OnceLock::new(),
+            shadow: ArcSwapOption::empty(),
             lineages: Mutex::default(),
             origin: Instant::now(),
             hasher: RandomState::new(),
@@ -89,11 +93,46 @@ impl Gate {
     /// Waits, briefly, for a slot. Dropping the future gives up the place in the queue.
     pub async fn admit(&self, arrival: &Arrival<'_>) -> Result<Slot, Refusal> {
         let now = self.now();
-        let decision = self.decide(now, arrival).await;
+        let mut decision = self.decide(now, arrival).await;
+        if let Some(shadow) = self.0.shadow.load_full().filter(|_| !arrival.kind.bypasses()) {
+            Box::pin(shadow.follow(arrival, &mut decision)).await;
+        }
         if let Some(witness) = self.0.witness.get().filter(|_| !arrival.kind.bypasses()) {
             witness(arrival, decision.as_ref(), self.now() - now);
         }
         decision
+    }
+
+    pub fn set_shadow(&self, policy: Option<Policy>) {
+        self.0.shadow.store(policy.map(|policy| Shadow::new(policy).into()));
+    }
+
+    pub fn score(&self) -> Score {
+        Score {
+            shadow_refused: self.0.shadow.load().as_deref().map(Shadow::refused),
+            ..self.0.metrics.score()
+        }
+    }
+
+    /// Requests so far that each tenant would have been served, given the capacity.
+    pub fn wanted_by_tenant(&self) -> BTreeMap<String, u64> {
+        self.0.metrics.wanted_by_tenant()
+    }
+
+    /// Of the gate for requests that are in no phase, and then of each phase.
+    pub fn memory(&self) -> Vec<Option<Memory>> {
+        self.0.pipeline.gates.iter().map(Core::memory).collect()
+    }
+
+    /// Whether any of it holds under the present policy.
+    pub fn resume(&self, memory: &[Option<Memory>]) -> bool {
+        let gates =
+            self.0.pipeline.gates.iter().zip(memory).filter(|_| memory.len() == self.0.pipeline.gates.len());
+        gates.filter(|(core, memory)| memory.is_some_and(|memory| core.resume(&memory))).count() > 0
+    }
+
+    pub fn is_lineage_open_to(&self, lineage_id: &[u8], tenant_id: &[u8]) -> bool {
+        self.lineage(lineage_id).is_open_to(self.tenant(&Arrival { tenant_id, ..Arrival::default() }))
     }
 
     /// Only the first counts.
@@ -101,8 +140,11 @@ impl Gate {
         let _ = self.0.witness.set(witness);
     }
 
-    async fn decide(&self, now: Duration, arrival: &Arrival<'_>) -> Result<Slot, Refusal> {
+    pub(crate) async fn decide(&self, now: Duration, arrival: &Arrival<'_>) -> Result<Slot, Refusal> {
         let (shared, tenant) = (&self.0, self.tenant(arrival));
+        if arrival.is_blocked {
+            return Err(self.refuse_as(arrival, tenant, Reason::Blocked.into()));
+        }
         let Arrival { priority, kind, timeout, tokens, is_unwatched, .. } = *arrival;
         let contracted = shared.contracts.tighten(now, arrival.tenant_id, arrival.terms);
         let terms = contracted.as_ref().or(arrival.terms);

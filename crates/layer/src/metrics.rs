@@ -1,5 +1,6 @@
 //! The gate's Prometheus counters and histograms. `docs/telemetry.md` lists them.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use alse_shed::{Basis, Permit, Reason, Refusal, Tenant};
@@ -8,10 +9,10 @@ use prometheus::{
     register_int_counter_vec_with_registry, register_int_counter_with_registry,
 };
 
-use crate::Arrival;
 use crate::demand::{Demand, Latencies};
 use crate::retries::RefusedIds;
 use crate::tenant_labels::TenantLabels;
+use crate::{Arrival, Score};
 
 /// In targets, so that the buckets are fine where it matters and one edge is the target itself.
 const LATENCY_BUCKETS: [f64; 12] = [0.01, 0.025, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.5, 3.0, 10.0];
@@ -106,6 +107,9 @@ impl Metrics {
     fn count(&self, arrival: &Arrival, tenant: Tenant, refusal: Option<Reason>) {
         let counters = self.requests.of(arrival.tenant_id, tenant, arrival.priority);
         counters.requests[usize::from(refusal.is_some())].inc();
+        if refusal == Some(Reason::Contract) {
+            counters.held_back.add(0);
+        }
         if !refusal.is_some_and(Reason::is_by_choice) {
             let is_retry =
                 self.refused_ids.repeats(arrival.request_id, refusal.is_some()) || arrival.is_marked_retry;
@@ -116,6 +120,22 @@ impl Metrics {
     pub fn time(&self, permit: &Permit, upstream: Duration) {
         self.upstream_latency.observe(upstream.as_secs_f64());
         self.latencies.add(permit.waited + upstream, permit.target());
+    }
+
+    pub fn score(&self) -> Score {
+        let refused: u64 = self.shedded.iter().map(IntCounter::get).sum();
+        let latencies =
+            self.latencies.read().into_iter().map(|(seconds, count)| ((seconds * 1e6) as u64, count));
+        Score {
+            offered: refused + self.queue_delay.get_sample_count(),
+            refused,
+            shadow_refused: None,
+            latencies: latencies.collect(),
+        }
+    }
+
+    pub fn wanted_by_tenant(&self) -> BTreeMap<String, u64> {
+        self.requests.wanted()
     }
 
     pub fn demand(&self) -> Demand {

@@ -24,6 +24,14 @@ pub struct Policy {
     pub costly_tokens: u32,
     /// Whether responses are generated token by token, unless their route says otherwise.
     pub first_token: bool,
+    /// Tenants under an override.
+    pub rulings: HashMap<Box<[u8]>, Ruling>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ruling {
+    Blocked,
+    Exempt,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -46,16 +54,29 @@ impl Policy {
     pub const DEFAULT_COSTLY_TOKENS: u32 = 1_000;
 
     pub fn new(settings: Settings) -> Self {
-        let (phases, classifier, tenants, others, routes, stages, first_token) = Default::default();
+        let (phases, classifier, tenants, others, routes, stages, first_token, rulings) = Default::default();
         let costly_tokens = Self::DEFAULT_COSTLY_TOKENS;
-        Self { settings, phases, classifier, tenants, others, routes, stages, costly_tokens, first_token }
+        Self {
+            settings,
+            phases,
+            classifier,
+            tenants,
+            others,
+            routes,
+            stages,
+            costly_tokens,
+            first_token,
+            rulings,
+        }
     }
 
     /// Adds the terms of its tenant and its route. With no `method`, a route's methods do not matter.
     pub fn apply<'a>(&'a self, arrival: Arrival<'a>, method: Option<&Method>) -> Arrival<'a> {
         let (named, route) = (self.tenants.get(arrival.tenant_id), self.route(arrival.path, method));
+        let ruling = self.rulings.get(arrival.tenant_id).copied();
         let kind = match route {
             _ if arrival.kind == Kind::HealthCheck => Kind::HealthCheck,
+            _ if ruling == Some(Ruling::Exempt) => Kind::Exempt,
             Some(route) if route.is_exempt => Kind::Exempt,
             _ if route.and_then(|route| route.first_token).unwrap_or(self.first_token) => Kind::Generation,
             _ => arrival.kind,
@@ -68,6 +89,7 @@ impl Policy {
                 .unwrap_or(arrival.priority),
             phase: arrival.phase.or(route.and_then(|route| route.phase)),
             terms: named.or(self.others.as_ref()),
+            is_blocked: ruling == Some(Ruling::Blocked) && kind != Kind::HealthCheck,
             is_named: named.is_some(),
             route,
             ..arrival

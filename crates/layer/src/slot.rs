@@ -19,6 +19,7 @@ pub struct Slot {
     pub lineage: Option<u64>,
     pub(crate) kind: Kind,
     pub(crate) gate: Gate,
+    pub(crate) shadow: Option<Box<Slot>>,
     phase: usize,
     permit: Option<Permit>,
     outcome: Outcome,
@@ -43,6 +44,7 @@ impl Slot {
             lineage,
             kind,
             gate,
+            shadow: None,
             phase,
             permit: Some(permit),
             outcome: Outcome::Cancelled,
@@ -113,6 +115,10 @@ impl Slot {
     /// Moves to the stream budget, sampled as of `first_byte`. False if that overdraws the budget.
     pub fn promote(&mut self, first_byte: Duration) -> bool {
         let (outcome, now) = (self.take_sample(first_byte), self.gate.now());
+        if let Some(shadow) = &mut self.shadow {
+            shadow.outcome = outcome;
+            shadow.promote(shadow.gate.now());
+        }
         let core = &self.gate.0.pipeline.gates[self.phase];
         self.permit.as_mut().is_none_or(|permit| core.promote(now, permit, first_byte, outcome))
     }
@@ -144,6 +150,10 @@ impl Drop for Slot {
     fn drop(&mut self) {
         let now = self.gate.now();
         let outcome = self.take_sample(now);
+        if let Some(mut shadow) = self.shadow.take() {
+            shadow.outcome = outcome;
+            shadow.set_tokens(self.tokens());
+        }
         if let Some(permit) = self.permit.take() {
             self.core().complete(now, permit, outcome);
         }

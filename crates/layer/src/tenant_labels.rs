@@ -1,5 +1,6 @@
 //! Request counters by tenant, for a bounded number of tenants, found without a lock.
 
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use alse_shed::{Priority, Tenant};
@@ -17,6 +18,8 @@ pub(crate) struct Counters {
     pub requests: [IntCounter; 2],
     /// By whether it was a retry, and then the same.
     pub demand: [[Total; 2]; 2],
+    /// By a contract.
+    pub held_back: Total,
 }
 
 struct Label {
@@ -30,6 +33,7 @@ impl Label {
             requests: ["false", "true"]
                 .map(|shedded| family.with_label_values(&[name, priority.name(), shedded])),
             demand: Default::default(),
+            held_back: Total::default(),
         };
         Self { name: name.to_owned(), by_priority: Box::new(Priority::ALL.map(counters)) }
     }
@@ -63,9 +67,8 @@ impl TenantLabels {
 
     /// Those that have had any demand.
     pub fn classes(&self) -> Vec<Class> {
-        let named = self.named.iter().filter_map(|place| Some(&place.get()?.1));
         let mut classes = Vec::new();
-        for label in named.chain([&self.unnamed, &self.others]) {
+        for label in self.labels() {
             for (priority, counters) in Priority::ALL.iter().zip(&*label.by_priority) {
                 for (is_retry, totals) in [false, true].into_iter().zip(&counters.demand) {
                     let [served, refused] = totals.each_ref().map(Total::read);
@@ -77,6 +80,22 @@ impl TenantLabels {
             }
         }
         classes
+    }
+
+    /// Retries aside.
+    pub fn wanted(&self) -> BTreeMap<String, u64> {
+        let wanted = |counters: &Counters| {
+            counters.demand[0]
+                .iter()
+                .chain([&counters.held_back])
+                .map(|total| total.read().requests)
+                .sum::<u64>()
+        };
+        self.labels().map(|label| (label.name.clone(), label.by_priority.iter().map(wanted).sum())).collect()
+    }
+
+    fn labels(&self) -> impl Iterator<Item = &Label> {
+        self.named.iter().filter_map(|place| Some(&place.get()?.1)).chain([&self.unnamed, &self.others])
     }
 
     fn find_or_claim(&self, id: &[u8], tenant: Tenant) -> Option<&Label> {

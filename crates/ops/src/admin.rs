@@ -1,42 +1,37 @@
 //! The admin listener: the dashboard, health, readiness, status and metrics.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::{Query, State};
 use axum::http::{StatusCode, header::CONTENT_TYPE};
 use axum::response::{Html, IntoResponse};
 use axum::routing::get;
-use axum::{Json, Router};
-use prometheus::proto::MetricFamily;
+use axum::{Extension, Json, Router};
+use prometheus::proto::{Metric, MetricFamily};
 use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::board::Board;
+use crate::security::access::Caller;
+use crate::security::{Listener, Security};
 use crate::{dashboard, gauges};
-
-pub type Report = Box<dyn Fn() -> serde_json::Value + Send + Sync>;
 
 pub struct Admin {
     /// A family that is in several must be told apart by a label.
     pub registries: Vec<Registry>,
-    /// Also called before each scrape, so that it can bring gauges up to date.
-    pub status: Report,
+    /// Also called before each scrape, so that it can bring gauges up to date. What it has of each tenant is under
+    /// `tenants`.
+    pub status: Box<dyn Fn() -> Value + Send + Sync>,
     pub board: Board,
-    pub role: Role,
+    /// It publishes the board in its status and metrics.
+    pub is_scaler: bool,
+    /// Its own, beside the usual.
+    pub routes: Router,
     pub draining: CancellationToken,
-}
-
-pub enum Role {
-    /// It serves its running totals to scalers, and has routes of its own.
-    Gate { demand: Report, routes: Router },
-    /// It publishes the board as metrics.
-    Scaler,
 }
 
 #[derive(Deserialize)]
@@ -45,35 +40,35 @@ struct Choice {
 }
 
 impl Admin {
-    pub async fn serve(self, listener: TcpListener) -> io::Result<()> {
-        let own = match &self.role {
-            Role::Gate { routes, .. } => routes.clone(),
-            Role::Scaler => Router::new(),
-        };
+    /// It goes on through a drain, to say so.
+    pub async fn serve(self, listener: TcpListener, security: Arc<Security>) {
+        let own = self.routes.clone();
         let routes = Router::new()
             .route("/", get(page))
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(readiness))
             .route("/status", get(status))
-            .route("/demand", get(demand))
             .route("/metrics", get(metrics))
             .fallback((StatusCode::NOT_FOUND, "Try /, /healthz, /readyz, /status or /metrics.\n"));
         let routes = routes.with_state(Arc::new(self)).merge(own);
-        axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await
+        crate::serve::serve(routes, listener, Listener::Admin, security, CancellationToken::new()).await;
     }
 
-    fn metrics(&self) -> prometheus::Result<String> {
+    fn metrics(&self, caller: &Caller) -> prometheus::Result<String> {
         (self.status)();
+        let is_shown = |metric: &Metric| {
+            let tenant = metric.get_label().iter().find(|label| label.name() == "tenant");
+            caller.act_for(tenant.map(|label| label.value())).is_ok()
+        };
+        let of_board = if self.is_scaler { gauges::collect(&self.board)? } else { Vec::new() };
         let mut families: BTreeMap<String, MetricFamily> = BTreeMap::new();
-        for mut family in self.registries.iter().flat_map(Registry::gather) {
-            let metrics = family.take_metric();
-            families.entry(family.name().to_owned()).or_insert(family).mut_metric().extend(metrics);
+        for mut family in self.registries.iter().flat_map(Registry::gather).chain(of_board) {
+            let metrics: Vec<Metric> = family.take_metric().into_iter().filter(is_shown).collect();
+            if !metrics.is_empty() {
+                families.entry(family.name().to_owned()).or_insert(family).mut_metric().extend(metrics);
+            }
         }
-        let mut families: Vec<MetricFamily> = families.into_values().collect();
-        if matches!(self.role, Role::Scaler) {
-            families.extend(gauges::collect(&self.board)?);
-        }
-        TextEncoder::new().encode_to_string(&families)
+        TextEncoder::new().encode_to_string(&families.into_values().collect::<Vec<_>>())
     }
 }
 
@@ -82,11 +77,16 @@ async fn page(State(admin): State<Arc<Admin>>, Query(choice): Query<Choice>) -> 
     page.map(Html).ok_or((StatusCode::NOT_FOUND, "There is no such service.\n"))
 }
 
-async fn status(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+async fn status(State(admin): State<Arc<Admin>>, Extension(caller): Extension<Caller>) -> impl IntoResponse {
     let mut status = (admin.status)();
+    if let Some(own) = &caller.tenants {
+        let tenants: Value =
+            own.iter().map(|tenant| (tenant.clone(), status["tenants"][tenant].clone())).collect();
+        return Json(json!({ "tenants": tenants }));
+    }
     (status["version"], status["draining"]) =
         (env!("CARGO_PKG_VERSION").into(), admin.draining.is_cancelled().into());
-    if matches!(admin.role, Role::Scaler) {
+    if admin.is_scaler {
         status["services"] =
             admin.board.map(|name, view| (name.to_owned(), json!(view))).into_iter().collect();
     }
@@ -102,15 +102,8 @@ async fn readiness(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     }
 }
 
-async fn demand(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
-    match &admin.role {
-        Role::Gate { demand, .. } => Ok(Json(demand())),
-        Role::Scaler => Err((StatusCode::NOT_FOUND, "This is a scaler, not a gate.\n")),
-    }
-}
-
-async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
-    match admin.metrics() {
+async fn metrics(State(admin): State<Arc<Admin>>, Extension(caller): Extension<Caller>) -> impl IntoResponse {
+    match admin.metrics(&caller) {
         Ok(text) => Ok(([(CONTENT_TYPE, TEXT_FORMAT)], text)),
         Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
     }

@@ -1,15 +1,17 @@
-//! What the JSON and gRPC routes of a gate's listener have in common.
+//! What the JSON and gRPC routes of a listener have in common.
 
 use std::convert::Infallible;
 
 use axum::extract::Request;
-use axum::http::{StatusCode, header::ORIGIN};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tonic::codegen::Service;
 use tonic::server::NamedService;
+
+use crate::security::access::Denied;
 
 /// Names the field of a malformed call, and what is allowed.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +27,32 @@ impl IntoResponse for Invalid {
 impl From<Invalid> for tonic::Status {
     fn from(Invalid(message): Invalid) -> Self {
         Self::invalid_argument(message)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Rejection {
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error(transparent)]
+    Denied(#[from] Denied),
+}
+
+impl IntoResponse for Rejection {
+    fn into_response(self) -> Response {
+        match self {
+            Self::Invalid(invalid) => invalid.into_response(),
+            Self::Denied(denied) => denied.into_response(),
+        }
+    }
+}
+
+impl From<Rejection> for tonic::Status {
+    fn from(rejection: Rejection) -> Self {
+        match rejection {
+            Rejection::Invalid(invalid) => invalid.into(),
+            Rejection::Denied(denied) => denied.into(),
+        }
     }
 }
 
@@ -48,12 +76,4 @@ pub fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, Invalid> {
     let mut reader = serde_json::Deserializer::from_slice(body);
     let call = serde_path_to_error::deserialize(&mut reader).map_err(|error| Invalid(error.to_string()))?;
     reader.end().map(|()| call).map_err(|error| Invalid(error.to_string()))
-}
-
-/// Any web page can post to loopback.
-pub async fn refuse_browsers(request: Request) -> Result<Request, (StatusCode, &'static str)> {
-    if request.headers().contains_key(ORIGIN) {
-        return Err((StatusCode::FORBIDDEN, "Calls from a web page are refused.\n"));
-    }
-    Ok(request)
 }

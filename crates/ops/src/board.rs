@@ -76,11 +76,19 @@ pub enum Condition {
     WithinLimits,
     ForecastFits,
     Saving,
+    Granted,
 }
 
 impl Condition {
-    pub const ALL: [Self; 6] =
-        [Self::Valid, Self::Measuring, Self::Acting, Self::WithinLimits, Self::ForecastFits, Self::Saving];
+    pub const ALL: [Self; 7] = [
+        Self::Valid,
+        Self::Measuring,
+        Self::Acting,
+        Self::WithinLimits,
+        Self::ForecastFits,
+        Self::Saving,
+        Self::Granted,
+    ];
 
     pub fn fails(self, cause: &'static str, message: impl Display) -> Problem {
         Problem { condition: self, cause, message: format!("{message:#}") }

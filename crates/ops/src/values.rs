@@ -1,7 +1,6 @@
 //! The kinds of value that a setting can have. Each says what it allows; clap and toml add the name and the value.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-
 use std::time::Duration;
 
 use http::uri::{Authority, PathAndQuery};
@@ -58,8 +57,8 @@ value!(
 );
 
 value!(
-    Upstream(Authority),
-    "http://HOST:PORT with no path, such as http://127.0.0.1:3000 (https is not supported)",
+    Upstream(Origin),
+    "http://HOST:PORT or https://HOST:PORT with no path, such as http://127.0.0.1:3000",
     |text| {
         let uri: Uri = text.parse().ok()?;
         let authority = uri.authority()?;
@@ -67,9 +66,25 @@ value!(
             authority.as_str() == authority.host() || authority.port_u16().is_some_and(|port| port > 0);
         let is_bare =
             uri.path_and_query()? == "/" && !authority.as_str().contains('@') && !authority.host().is_empty();
-        (uri.scheme_str()? == "http" && has_valid_port && is_bare).then(|| authority.clone())
+        let is_secure = ["http", "https"].iter().position(|&scheme| uri.scheme_str() == Some(scheme))? == 1;
+        (has_valid_port && is_bare).then(|| Origin { authority: authority.clone(), is_secure })
     }
 );
+
+value!(Daemon(reqwest::Url), "a port, an address, or a URL such as https://gate-1:9901", |text| {
+    let url =
+        text.parse::<Address>().map_or_else(|_| text.to_owned(), |address| format!("http://{}", address.0));
+    url.parse::<Url>().ok().map(|url| url.0)
+});
+
+value!(Name(String), "a name of up to 64 letters, digits, - and _", |text| {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    (is_plain && (1..=64).contains(&text.len())).then(|| text.to_owned())
+});
+
+value!(Weight(f64), "a number from 0.01 to 1000", |text| {
+    text.parse().ok().filter(|weight| (0.01..=1_000.0).contains(weight))
+});
 
 value!(Url(reqwest::Url), "an http:// or https:// URL, such as http://127.0.0.1:9090", |text| {
     reqwest::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
@@ -134,12 +149,32 @@ value!(Day(Date), "a date such as 2025-12-25", |text| text.parse().ok());
 
 impl Copy for Span {}
 
-impl Upstream {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub authority: Authority,
+    pub is_secure: bool,
+}
+
+impl Origin {
+    pub fn plain(authority: Authority) -> Self {
+        Self { authority, is_secure: false }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.authority.port_u16().unwrap_or(if self.is_secure { 443 } else { 80 })
+    }
+
     /// Whether requests sent to it would come back to a listener on `address`.
     pub fn is_at(&self, address: SocketAddr) -> bool {
-        let host = self.0.host().trim_matches(['[', ']']);
+        let host = self.authority.host().trim_matches(['[', ']']);
         let ip = if host == "localhost" { Ok(Ipv4Addr::LOCALHOST.into()) } else { host.parse::<IpAddr>() };
-        self.0.port_u16().unwrap_or(80) == address.port()
+        self.port() == address.port()
             && ip.is_ok_and(|ip| ip == address.ip() || (ip.is_loopback() && address.ip().is_unspecified()))
+    }
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}://{}", if self.is_secure { "https" } else { "http" }, self.authority)
     }
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff::civil::{DateTime, Time, Weekday};
 
-use crate::{Decision, Reason, Settings};
+use crate::{Decision, Reason, Sample, Settings};
 
 /// A quota is running short once the coming need is over this share of it.
 const RUNNING_SHORT: f64 = 0.8;
@@ -57,16 +57,15 @@ pub(crate) struct Bounds {
     pub floor: u32,
     floor_reason: Reason,
     pub ceiling: u32,
-    is_quota: bool,
+    ceiling_reason: fn(u32) -> Reason,
 }
 
 impl Bounds {
     /// A quota stops growth, and takes nothing away from the `current` size.
     pub fn new(
         settings: &Settings,
-        now: Timestamp,
+        &Sample { time: now, quota, grant, .. }: &Sample,
         current: u32,
-        quota: Option<u32>,
         need_ahead: Option<u32>,
     ) -> Self {
         let claim =
@@ -79,16 +78,21 @@ impl Bounds {
             floors.into_iter().flatten().fold((settings.min, Reason::AtMinimum), |highest, next| {
                 if next.0 > highest.0 { next } else { highest }
             });
-        let ceiling = quota.map_or(u32::MAX, |quota| quota.max(current).max(1)).min(settings.max);
-        Self { floor, floor_reason, ceiling, is_quota: ceiling < settings.max }
+        let ceilings = [
+            (Some(settings.max), (|wanted| Reason::AtMaximum { wanted }) as fn(u32) -> Reason),
+            (quota.map(|quota| quota.max(current)), |wanted| Reason::AtQuota { wanted }),
+            (grant, |wanted| Reason::AtGrant { wanted }),
+        ];
+        let ceilings = ceilings.into_iter().filter_map(|(ceiling, reason)| Some((ceiling?.max(1), reason)));
+        let (ceiling, ceiling_reason) =
+            ceilings.min_by_key(|&(ceiling, _)| ceiling).expect("there is a maximum");
+        Self { floor, floor_reason, ceiling, ceiling_reason }
     }
 
     pub fn apply(&self, replicas: u32, reason: Reason) -> Decision {
         match replicas.max(self.floor) {
             wanted if wanted > self.ceiling => {
-                let reason =
-                    if self.is_quota { Reason::AtQuota { wanted } } else { Reason::AtMaximum { wanted } };
-                Decision { replicas: self.ceiling, reason }
+                Decision { replicas: self.ceiling, reason: (self.ceiling_reason)(wanted) }
             }
             floor if floor > replicas => Decision { replicas: floor, reason: self.floor_reason },
             _ => Decision { replicas, reason },

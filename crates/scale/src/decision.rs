@@ -52,6 +52,9 @@ pub enum Reason {
     AtQuota {
         wanted: u32,
     },
+    AtGrant {
+        wanted: u32,
+    },
 }
 
 impl Reason {
@@ -60,6 +63,7 @@ impl Reason {
         match self {
             Self::AtMaximum { .. } => Some("AtMaximum"),
             Self::AtQuota { .. } => Some("AtQuota"),
+            Self::AtGrant { .. } => Some("AtGrant"),
             Self::NotArriving { .. } => Some("ReplicasNotArriving"),
             _ => None,
         }
@@ -110,6 +114,9 @@ impl fmt::Display for Reason {
                 "The quota is running short, and {need} will be needed soon, so they are taken now."
             ),
             Self::AtQuota { wanted } => write!(f, "{wanted} are wanted, but the quota has room for no more."),
+            Self::AtGrant { wanted } => {
+                write!(f, "{wanted} are wanted, but the allocator has granted no more.")
+            }
             Self::AtMinimum => f.write_str("The minimum size is enough."),
             Self::AtMaximum { wanted } => write!(f, "{wanted} are wanted, but this is the maximum size."),
         }

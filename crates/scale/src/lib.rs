@@ -2,6 +2,7 @@
 //!
 //! `docs/scaling.md` explains the method.
 
+pub mod allocation;
 mod bounds;
 mod capacity;
 mod decision;
@@ -11,6 +12,7 @@ mod incident;
 mod memory;
 mod miss_price;
 mod model;
+mod needs;
 mod outlook;
 mod planner;
 pub mod queueing;

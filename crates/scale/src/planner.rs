@@ -1,5 +1,6 @@
 //! Chooses the fleet's size: the larger of what the forecast and the present call for.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use alse_control::Ewma;
@@ -139,6 +140,10 @@ impl Planner {
 
     /// The replicas that the usual peak in the coming `span` will need, and when.
     pub fn need_within(&self, span: Duration) -> Option<(Timestamp, u32)> {
+        self.need_between(Duration::ZERO..span)
+    }
+
+    pub(crate) fn need_between(&self, span: Range<Duration>) -> Option<(Timestamp, u32)> {
         let (time, peak) = self.forecaster.usual_peak_within(span)?;
         Some((time, self.capacity()?.replicas_for(MARGIN_AHEAD * peak, COUNTLESS)))
     }
@@ -154,7 +159,7 @@ impl Planner {
 
     fn bounds(&self, sample: &Sample, current: u32) -> Bounds {
         let ahead = sample.quota.and(self.settings.claim_ahead).and_then(|span| self.need_within(span));
-        Bounds::new(&self.settings, sample.time, current, sample.quota, ahead.map(|(_, need)| need))
+        Bounds::new(&self.settings, sample, current, ahead.map(|(_, need)| need))
     }
 
     fn may_learn(&self, sample: &Sample) -> bool {

@@ -22,6 +22,8 @@ pub struct Sample {
     pub starting: Option<u32>,
     /// The most replicas that a quota has room for.
     pub quota: Option<u32>,
+    /// The most that an allocator has granted. Unlike a quota, it also takes replicas away.
+    pub grant: Option<u32>,
     /// Replicas that count as starting are already serving, so nothing can be learned of capacity.
     pub is_warming: bool,
     /// Part of the demand is an estimate, so nothing is learned of capacity and nothing shrinks.

@@ -120,11 +120,12 @@ pub enum Reason {
     Calibration,
     Signal,
     Contract,
+    Blocked,
 }
 
 impl Reason {
     /// In order of declaration.
-    pub const ALL: [(Self, &str); 17] = [
+    pub const ALL: [(Self, &str); 18] = [
         (Self::Overload, "overload"),
         (Self::Priority, "priority"),
         (Self::TenantShare, "tenant_share"),
@@ -142,11 +143,12 @@ impl Reason {
         (Self::Calibration, "calibration"),
         (Self::Signal, "signal"),
         (Self::Contract, "contract"),
+        (Self::Blocked, "blocked"),
     ];
 
     /// The tenant has used up what it was given.
     pub fn is_quota(self) -> bool {
-        matches!(self, Self::TenantBudget | Self::RateQuota | Self::TokenQuota)
+        matches!(self, Self::TenantBudget | Self::RateQuota | Self::TokenQuota | Self::Blocked)
     }
 
     /// It follows from what the user set, which more replicas would not change.

@@ -17,8 +17,8 @@ use crate::meter::Meter;
 use crate::probe::Probe;
 use crate::slots::Slots;
 use crate::{
-    Admission, Basis, Kind, Outcome, Permit, Priority, Reason, Refusal, Request, Settings, Status, Totals,
-    Waiter,
+    Admission, Basis, Kind, Memory, Outcome, Permit, Priority, Reason, Refusal, Request, Settings, Status,
+    Totals, Waiter,
 };
 
 /// What the gates of a pipeline share.
@@ -77,6 +77,23 @@ impl<W: Waiter> Gate<W> {
         self.meter.set_target(settings.target.latency);
         loops.reconfigure(&old, &settings, self.slots.in_flight.load(SeqCst));
         self.slots.limit.store(loops.limit(), SeqCst);
+    }
+
+    /// None until it has learned anything.
+    pub fn memory(&self) -> Option<Memory> {
+        self.loops.lock().memory(&self.settings())
+    }
+
+    /// False if it does not hold under the present settings.
+    pub fn resume(&self, memory: &Memory) -> bool {
+        let (loops, settings) = (&mut self.loops.lock(), self.settings());
+        let holds =
+            !settings.observe && (memory.target_seconds - settings.target.latency.as_secs_f64()).abs() < 1e-6;
+        if holds {
+            loops.resume(memory);
+            self.slots.limit.store(loops.limit(), SeqCst);
+        }
+        holds
     }
 
     /// Decides on an arrival. `waiter` is called only if the request is queued.

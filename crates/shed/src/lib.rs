@@ -14,6 +14,7 @@ pub mod governor;
 mod limit;
 mod lineages;
 mod loops;
+mod memory;
 mod meter;
 mod pipeline;
 mod probe;
@@ -31,6 +32,7 @@ pub use decision::{Admission, Basis, Decision, Outcome, Permit, Reason, Refusal,
 pub use gate::Gate;
 pub use limit::Activity;
 pub use lineages::{Lineage, Lineages};
+pub use memory::Memory;
 pub use pipeline::Pipeline;
 pub use probe::Totals;
 pub use recent::Recent;

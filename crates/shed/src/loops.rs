@@ -11,7 +11,7 @@ use crate::meter::{Meter, RecentMean};
 use crate::regime::{Change, Regime};
 use crate::slots::Slots;
 use crate::strain::Strain;
-use crate::{Settings, Status, Waiter};
+use crate::{Memory, Settings, Status, Waiter};
 
 /// The requests over which the mean slot time is taken.
 const HOLD_MEMORY: f64 = 64.0;
@@ -69,7 +69,7 @@ impl<W: Waiter> Loops<W> {
 
     /// Keeps the limit, the queue and the shed ratio, so that protection does not lapse.
     pub fn reconfigure(&mut self, old: &Settings, new: &Settings, in_flight: u32) {
-        if (old.target, old.observe) != (new.target, new.observe) {
+        if (old.target, old.observe, old.limit) != (new.target, new.observe, new.limit) {
             self.limiter = self.limiter.succeeded(old, new, in_flight);
             self.hold.scale(old.target.latency.div_duration_f64(new.target.latency));
             self.regime = Regime::default();
@@ -78,6 +78,25 @@ impl<W: Waiter> Loops<W> {
         } else if old.baseline != new.baseline {
             self.limiter.take_hint(new);
         }
+    }
+
+    pub fn memory(&self, settings: &Settings) -> Option<Memory> {
+        let (limit, best_latency) = self.limiter.memory()?;
+        Some(Memory {
+            target_seconds: settings.target.latency.as_secs_f64(),
+            limit,
+            best_latency,
+            hold: self.hold.value(),
+            is_overloaded: self.contention.is_overloaded(),
+            offered: self.contention.offered(),
+            integral: self.contention.integral(),
+        })
+    }
+
+    pub fn resume(&mut self, memory: &Memory) {
+        self.limiter.resume(memory);
+        self.contention.resume(memory);
+        memory.hold.into_iter().for_each(|hold| self.hold.add(hold * HOLD_MEMORY, HOLD_MEMORY));
     }
 
     pub fn tick(
@@ -119,7 +138,11 @@ impl<W: Waiter> Loops<W> {
         meter.set_means(self.limiter.profile().mean(), self.hold.value());
 
         // When only observing, the service's own queue inflates the real hold time.
-        let hold = if settings.observe { Some(LATENCY_AFTER_CUT) } else { self.hold.value() };
+        let hold = if settings.observe && settings.limit.is_none() {
+            Some(LATENCY_AFTER_CUT)
+        } else {
+            self.hold.value()
+        };
         let paced = self.pace.map_or(f64::INFINITY, |pace| pace * target.as_secs_f64());
         let conditions = Conditions {
             capacity: hold.map_or(f64::INFINITY, |hold| f64::from(limit) / hold).min(paced),

@@ -64,6 +64,8 @@ pub struct Settings {
     pub max_shed: f64,
     pub brownout_stages: u32,
     pub baseline: Option<Baseline>,
+    /// Set by hand, in place of the one that the gate finds.
+    pub limit: Option<u32>,
 }
 
 impl Settings {
@@ -77,6 +79,7 @@ impl Settings {
             max_shed: 1.0,
             brownout_stages: 0,
             baseline: None,
+            limit: None,
         }
     }
 

@@ -137,6 +137,11 @@ impl Auditor {
         }
     }
 
+    /// A change or a denial.
+    pub fn note(&self, entry: &Entry) {
+        self.write(&[], || entry.clone());
+    }
+
     /// For a request that may yet be refused after its head has gone upstream. None if it has no log.
     pub(crate) fn prepare(&self, arrival: &Arrival) -> Option<(Arc<Log>, Box<Case>)> {
         Some((Arc::clone(self.logs.load().of(arrival.tenant_id)?), Box::new(self.case(arrival, ""))))

@@ -1,6 +1,7 @@
 //! The only changes that the proxy makes to a message: those that a new hop requires.
 
 use alse_layer::grpc;
+use alse_ops::values::Origin;
 use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TE, TRANSFER_ENCODING, UPGRADE};
 use http::request::Parts;
 use http::uri::{Authority, PathAndQuery, Scheme};
@@ -51,7 +52,7 @@ pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
 pub(crate) fn address(
     request: Request<Upload>,
     protocol: UpstreamProtocol,
-    upstream: &Authority,
+    upstream: &Origin,
 ) -> Request<Upload> {
     let (mut head, body) = request.into_parts();
     let uses_http2 = match protocol {
@@ -62,7 +63,7 @@ pub(crate) fn address(
     if uses_http2 {
         address_as_http2(&mut head, upstream);
     } else {
-        address_as_http1(&mut head, upstream, !body.is_end_stream());
+        address_as_http1(&mut head, &upstream.authority, !body.is_end_stream());
     }
     Request::from_parts(head, body)
 }
@@ -86,10 +87,15 @@ fn address_as_http1(head: &mut Parts, upstream: &Authority, has_body: bool) {
     head.version = Version::HTTP_11;
 }
 
-fn address_as_http2(head: &mut Parts, upstream: &Authority) {
-    if head.uri.scheme().is_none() {
-        let host = head.headers.remove(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-        let uri = Uri::builder().scheme(Scheme::HTTP).authority(host.unwrap_or_else(|| upstream.clone()));
+fn address_as_http2(head: &mut Parts, upstream: &Origin) {
+    let scheme = if upstream.is_secure { Scheme::HTTPS } else { Scheme::HTTP };
+    if head.uri.scheme() != Some(&scheme) {
+        let host = head
+            .uri
+            .authority()
+            .cloned()
+            .or_else(|| Authority::try_from(head.headers.remove(HOST)?.as_bytes()).ok());
+        let uri = Uri::builder().scheme(scheme).authority(host.unwrap_or_else(|| upstream.authority.clone()));
         head.uri = uri.path_and_query(path_of(&head.uri)).build().expect("every part is valid and present");
     }
     head.version = Version::HTTP_2;

@@ -7,12 +7,15 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use alse_ops::security::{Listener, Security, handshake};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
 use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{interval, sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -41,7 +44,12 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 
 impl Proxy {
     /// Serves until `draining` is cancelled, and then until open requests end or the drain times out.
-    pub async fn serve(self: Arc<Self>, listener: TcpListener, draining: CancellationToken) {
+    pub async fn serve(
+        self: Arc<Self>,
+        listener: TcpListener,
+        security: Arc<Security>,
+        draining: CancellationToken,
+    ) {
         self.balancer.follow_names().await;
         let mut connections = Connections::new(self.settings().max_connections);
         let mut housekeeping = interval(HOUSEKEEPING_EVERY);
@@ -54,7 +62,7 @@ impl Proxy {
                 }
                 accepted = listener.accept() => match accepted {
                     Ok((stream, peer)) => if let Some(connection) = connections.add(peer.ip()) {
-                        self.tasks.spawn(Arc::clone(&self).serve_client(stream, connection, draining.child_token()));
+                        self.tasks.spawn(Arc::clone(&self).greet(stream, security.acceptor(Listener::Proxy), connection, draining.child_token()));
                     },
                     Err(error) => {
                         warn!(%error, "cannot accept a connection");
@@ -77,15 +85,28 @@ impl Proxy {
         }
     }
 
-    async fn serve_client(
+    async fn greet(
         self: Arc<Self>,
         stream: TcpStream,
+        tls: Option<TlsAcceptor>,
         connection: Arc<Connection>,
         draining: CancellationToken,
     ) {
         if tune(&stream).is_err() {
             return;
         }
+        let Some(acceptor) = tls else { return self.serve_client(stream, connection, draining).await };
+        if let Some(Ok(stream)) = connection.evicted.run_until_cancelled(handshake(acceptor, stream)).await {
+            Box::pin(self.serve_client(stream, connection, draining)).await;
+        }
+    }
+
+    async fn serve_client(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        connection: Arc<Connection>,
+        draining: CancellationToken,
+    ) {
         let service = service_fn(|request| {
             let (proxy, connection, busy) = (Arc::clone(&self), Arc::clone(&connection), connection.busy());
             async move {

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use alse_ops::values::Origin;
 use http::HeaderName;
-use http::uri::{Authority, PathAndQuery};
+use http::uri::PathAndQuery;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum UpstreamProtocol {
@@ -11,14 +12,14 @@ pub enum UpstreamProtocol {
     #[default]
     Auto,
     Http1,
-    /// Without TLS and with prior knowledge. Upgrades still use HTTP/1.1, which alone has them.
+    /// With prior knowledge. Upgrades still use HTTP/1.1, which alone has them.
     Http2,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     /// A name stands for all of its addresses. With none, the host adds replicas, and requests wait for the first.
-    pub upstreams: Vec<Authority>,
+    pub upstreams: Vec<Origin>,
     pub health_check: Option<PathAndQuery>,
     pub warm_up: Option<PathAndQuery>,
     pub warm_up_requests: u32,
@@ -35,7 +36,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(upstreams: Vec<Authority>) -> Self {
+    pub fn new(upstreams: Vec<Origin>) -> Self {
         Self {
             upstreams,
             health_check: None,

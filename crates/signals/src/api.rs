@@ -1,16 +1,15 @@
 //! Pushed values, contracts and followers, over gRPC and JSON.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use alse_layer::Contracts;
-use alse_ops::api::{Invalid, grpc_routes, read, refuse_browsers};
+use alse_ops::api::{Invalid, Rejection, grpc_routes, read};
+use alse_ops::security::access::{Caller, Denied};
 use axum::body::Bytes;
-use axum::extract::{ConnectInfo, DefaultBodyLimit, State};
+use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use futures_util::stream::{BoxStream, StreamExt};
-use http::StatusCode;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::proto::signals_server::{self, SignalsServer};
@@ -30,7 +29,9 @@ pub(crate) fn routes(signals: &Signals) -> Router {
         )
         .route(
             "/v1/contracts",
-            post(async move |signals: State<Signals>, body: Bytes| signals.bind(&read(&body)?).map(accepted)),
+            post(async move |signals: State<Signals>, caller: Extension<Caller>, body: Bytes| {
+                signals.bind_for(&caller, &read(&body)?).map(accepted)
+            }),
         )
         .layer(DefaultBodyLimit::max(LARGEST_CALL))
         .with_state(signals.clone())
@@ -40,19 +41,15 @@ pub(crate) fn routes(signals: &Signals) -> Router {
 /// Whoever may send a signal can shed a service's traffic.
 pub(crate) async fn admit(
     State(signals): State<Signals>,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    Extension(caller): Extension<Caller>,
     request: axum::extract::Request,
-) -> Result<axum::extract::Request, (StatusCode, &'static str)> {
-    let peer = peer.ip().to_canonical();
-    if !peer.is_loopback()
-        && !signals.0.settings.load().networks.iter().any(|network| network.contains(&peer))
-    {
-        return Err((
-            StatusCode::FORBIDDEN,
-            "Signals are taken only from loopback and from signal_networks.\n",
-        ));
+) -> Result<axum::extract::Request, Denied> {
+    match caller.stranger_at {
+        Some(address) if !signals.listens_to(address) => {
+            Err(Denied("signals are taken only from loopback, signal_networks and principals".into()))
+        }
+        _ => Ok(request),
     }
-    refuse_browsers(request).await
 }
 
 impl Signals {
@@ -76,6 +73,16 @@ impl Signals {
             .ok_or_else(|| Invalid("value: expected a number of 0 or more".into()))?;
         let series = self.0.gate.key(source.as_deref().unwrap_or_default().as_bytes()).unwrap_or_default();
         self.0.board.report(self.0.gate.now(), name, board::Reading::Value { series, value });
+        Ok(())
+    }
+
+    fn bind_for(&self, caller: &Caller, contract: &Contract) -> Result<(), Rejection> {
+        caller.act_for(contract.tenant_id.as_deref())?;
+        self.bind(contract)?;
+        self.0.security.note_change(
+            &caller.name,
+            format!("a contract for {}", contract.tenant_id.as_deref().unwrap_or("the service")),
+        );
         Ok(())
     }
 
@@ -130,7 +137,7 @@ impl signals_server::Signals for Signals {
     }
 
     async fn grant(&self, call: Request<Contract>) -> Result<Response<Accepted>, Status> {
-        Ok(self.bind(call.get_ref()).map(|()| Response::new(Accepted {}))?)
+        Ok(self.bind_for(&Caller::of(&call), call.get_ref()).map(|()| Response::new(Accepted {}))?)
     }
 
     async fn follow(

@@ -45,7 +45,11 @@ async fn exchange(
     let (gate, (reports, reported)) = (&signals.0.gate, mpsc::channel(1));
     let open = async {
         let mut client = SignalsClient::new(alse_ops::client::channel(leader)?);
-        anyhow::Ok(client.follow(ReceiverStream::new(reported)).await?.into_inner())
+        let mut call = tonic::Request::new(ReceiverStream::new(reported));
+        if let Some(bearer) = alse_ops::security::identity::bearer() {
+            call.metadata_mut().insert("authorization", bearer.parse()?);
+        }
+        anyhow::Ok(client.follow(call).await?.into_inner())
     };
     let mut ratios = timeout(PATIENCE, open).await.context("no answer")??;
     gate.take_traffic();

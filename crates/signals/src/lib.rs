@@ -15,9 +15,11 @@ mod proto {
     tonic::include_proto!("alse.v1");
 }
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use alse_layer::Gate;
+use alse_ops::security::Security;
 use arc_swap::ArcSwap;
 use axum::Router;
 use axum::middleware::map_request_with_state;
@@ -38,6 +40,7 @@ pub struct Signals(Arc<Shared>);
 
 struct Shared {
     gate: Gate,
+    security: Arc<Security>,
     settings: ArcSwap<Settings>,
     board: Board,
     followers: Followers,
@@ -47,7 +50,12 @@ struct Shared {
 
 impl Signals {
     /// It runs until it is [stopped](Self::stop).
-    pub fn start(gate: Gate, settings: Settings, registry: &Registry) -> anyhow::Result<Self> {
+    pub fn start(
+        gate: Gate,
+        settings: Settings,
+        security: Arc<Security>,
+        registry: &Registry,
+    ) -> anyhow::Result<Self> {
         let signals = Self(Arc::new(Shared {
             board: Board::new(registry)?,
             governing: Governing::new(&settings).into(),
@@ -55,6 +63,7 @@ impl Signals {
             followers: Followers::default(),
             tasks: Mutex::default(),
             gate,
+            security,
         }));
         signals.reconfigure(settings);
         Ok(signals)
@@ -84,6 +93,12 @@ impl Signals {
     /// A value of a signal that has no source of its own.
     pub fn push(&self, name: &str, value: f64) -> Result<(), alse_ops::api::Invalid> {
         self.take(&proto::Reading { name: name.to_owned(), value: Some(value), source: None })
+    }
+
+    pub fn listens_to(&self, address: IpAddr) -> bool {
+        let address = address.to_canonical();
+        address.is_loopback()
+            || self.0.settings.load().networks.iter().any(|network| network.contains(&address))
     }
 
     pub fn routes(&self) -> Router {

@@ -1,25 +1,21 @@
 //! What each part earns: `cargo run --release -p alse-sim --example ablation -- FILE...`.
-//! Each file is `timestamp,value` with RFC 3339 times. Figures are means over the files.
+//! Figures are means over the files.
+
+mod traces;
 
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::time::Duration;
 
 use alse_forecast::{Calendar, Forecaster, Goal, Part};
-use alse_scale::Objective;
-use alse_sim::fleet::{Demand, Fleet, Replay, Replica, Rule};
+use alse_sim::fleet::{Fleet, Replay, Rule};
 use jiff::Timestamp;
 
-type Series = BTreeMap<i64, f64>;
+use self::traces::{Series, by_minute, read, usual_settings};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let traces = std::env::args().skip(1).map(|path| read(&path)).collect::<Result<Vec<_>, _>>()?;
-    let mut usual = alse_scale::Settings::new(
-        Objective::Latency(Duration::from_millis(200)),
-        Duration::from_mins(5),
-        Calendar::utc(),
-    );
-    usual.min = 2;
+    let usual = usual_settings();
     let mut variants = vec![("defaults".to_owned(), Part::DEFAULT.to_vec(), usual.clone())];
     for part in Part::ALL {
         let toggled = |parts: &[Part]| {
@@ -56,14 +52,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn read(path: &str) -> Result<Series, Box<dyn Error>> {
-    let point = |line: &str| {
-        let (time, value) = line.split_once(',').ok_or("expected timestamp,value")?;
-        Ok((time.parse::<Timestamp>()?.as_second(), value.parse()?))
-    };
-    std::fs::read_to_string(path)?.lines().skip(1).map(point).collect()
-}
-
 /// Error and 95% quantile loss of forecasts at 10-minute steps after the first week, over those of the last value.
 fn backtest(trace: &Series, parts: &[Part], horizon: usize) -> [f64; 2] {
     let mut steps: BTreeMap<i64, Vec<f64>> = BTreeMap::new();
@@ -93,17 +81,9 @@ fn backtest(trace: &Series, parts: &[Part], horizon: usize) -> [f64; 2] {
     [sums[0] / sums[1], sums[2] / sums[3]]
 }
 
-/// Cost over the HPA's at equal QoS, and that QoS, with about 40 replicas at a busy time.
+/// Cost over the HPA's at equal QoS, and that QoS.
 fn replay(trace: &Series, settings: &alse_scale::Settings) -> [f64; 2] {
-    let (start, end) = (*trace.keys().next().expect("a value"), *trace.keys().last().expect("a value"));
-    let latest = |time| trace.range(time - 599..=time).next_back().map(|(_, &value)| value);
-    let demand = Demand {
-        start: Timestamp::constant(start, 0),
-        minutes: (start..=end).step_by(60).map(latest).collect(),
-    };
-    let mut values: Vec<f64> = trace.values().copied().collect();
-    values.sort_by(f64::total_cmp);
-    let replica = Replica::assumed(values[values.len() * 99 / 100] / 40.0, 0.95);
+    let (demand, replica) = by_minute(trace);
     let replay = Replay::of(&Fleet::new(replica, settings.clone()), &demand, &[Rule::Hpa]);
     let score = replay.alse.score(replay.first_scored);
     [score.replica_hours / replay.rows[0].score.replica_hours, score.qos]

@@ -17,6 +17,8 @@ pub struct Daemon {
     /// Holds `alse.toml`, and is where it runs.
     pub folder: TempDir,
     addresses: String,
+    /// The binary, its command, and the log's key for the listener.
+    line: [String; 3],
     process: Process,
 }
 
@@ -41,15 +43,27 @@ impl Daemon {
             .await
     }
 
-    async fn run([binary, command, listener]: [&str; 3], addresses: String, config: &str) -> Self {
+    async fn run(line: [&str; 3], addresses: String, config: &str) -> Self {
         let folder = TempDir::new().unwrap();
         fs::write(folder.path().join("alse.toml"), addresses.clone() + config).unwrap();
+        Self::run_in(folder, line.map(String::from), addresses).await
+    }
+
+    /// Kills it, and starts it again in the same folder.
+    pub async fn restart(self) -> Self {
+        let Self { folder, addresses, line, process, .. } = self;
+        drop(process);
+        Self::run_in(folder, line, addresses).await
+    }
+
+    async fn run_in(folder: TempDir, line: [String; 3], addresses: String) -> Self {
+        let [binary, command, listener] = &line;
         let process = Process::start(
             Command::new(binary).args([command, "--config", "alse.toml"]).current_dir(&folder),
         )
         .await;
         let address = process.address(listener).await;
-        Self { address, client: Client::http1(address), folder, addresses, process }
+        Self { address, client: Client::http1(address), folder, addresses, line, process }
     }
 
     /// Writes a config with the addresses that it was started with.

@@ -1,5 +1,6 @@
 //! What ALSE's end-to-end tests share. Everything listens on loopback.
 
+mod authority;
 mod backend;
 mod client;
 mod daemon;
@@ -12,6 +13,7 @@ mod stub;
 use std::process::Output;
 use std::time::Duration;
 
+pub use authority::Authority;
 pub use backend::Backend;
 pub use client::{Answer, Body, Client, Raw, body};
 pub use daemon::Daemon;

@@ -78,6 +78,10 @@ impl Server {
         eventually(query, async || client.get(&path).await.text().contains(r#""value""#)).await;
     }
 
+    pub fn signal(&self, name: &str) {
+        crate::signal(name, self.running.as_ref().unwrap().0.id());
+    }
+
     pub fn kill(&mut self) {
         self.running = None;
     }

@@ -64,6 +64,7 @@ impl Findings {
     pub fn add(&mut self, Line { time, entry, .. }: Line) {
         self.span = Some(self.span.map_or([time; 2], |[from, to]| [from.min(time), to.max(time)]));
         match entry {
+            Entry::Changed { .. } | Entry::Denied { .. } => {}
             Entry::Gap { lost } => self.lost = self.lost.saturating_add(lost),
             Entry::Offered { tenant, priority, offered, refused } => {
                 self.count([tenant, priority], |tally| {

@@ -5,12 +5,16 @@ mod window;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use alse_guard::baseline;
-use alse_ops::process;
-use alse_ops::values::{Address, Ratio, Span, Zone};
+use alse_fleet::Registry;
+use alse_fleet::desk::Change;
+use alse_guard::{CHECKS, baseline};
+use alse_ops::security::identity::CredentialFlags;
+use alse_ops::values::{Daemon, Ratio, Span, Zone};
+use alse_ops::{client, process};
 use alse_shed::Totals;
 use alse_shed::calibration::{Calibration, Knee, Next, Point};
 use alse_sim::gains::Gains;
+use alse_store::etcd::Cluster;
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use jiff::{Timestamp, Zoned, tz::TimeZone};
@@ -25,9 +29,9 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Flags {
-    /// The admin listener of a proxy or a gate on this host; a bare port is loopback
+    /// The admin listener of a proxy or a gate; a bare port is loopback
     #[arg(long, value_name = "ADDR")]
-    admin: Address,
+    admin: Daemon,
     /// Where to store the result, which `baseline` under [gate] puts to use
     #[arg(long, value_name = "FILE", default_value = "alse-baseline.json")]
     baseline: PathBuf,
@@ -43,9 +47,15 @@ pub struct Flags {
     /// The window's time zone, such as Europe/Berlin [default: UTC]
     #[arg(long, value_name = "ZONE", requires = "window")]
     timezone: Option<Zone>,
+    /// Also store it in this etcd, for all the fleet's gates
+    #[arg(long, value_name = "URLS")]
+    etcd: Option<Cluster>,
+    #[command(flatten)]
+    credentials: CredentialFlags,
 }
 
 pub fn run(flags: &Flags) -> anyhow::Result<()> {
+    flags.credentials.assume()?;
     // Find out now, and not after shedding for minutes, that the result could not be kept.
     baseline::read(&flags.baseline)?;
     let folder = flags.baseline.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
@@ -78,16 +88,14 @@ async fn wait_for(moment: &Zoned) {
 }
 
 async fn calibrate(flags: &Flags, deadline: Timestamp) -> anyhow::Result<()> {
-    let (client, address) = (alse_ops::client::client()?, flags.admin.0);
+    let (client, url) = (client::client()?, flags.admin.0.join("/calibration")?);
     let shed = async |ratio: f64| {
-        let request = client.post(format!("http://{address}/calibration")).json(&ratio);
-        let (status, body) = alse_ops::client::fetch(request, TIMEOUT)
-            .await
-            .with_context(|| format!("no gate answers at {address}"))?;
-        ensure!(status != 404, "{address} is not the admin listener of a proxy or a gate");
-        ensure!(status.is_success(), "{}", String::from_utf8_lossy(&body));
-        serde_json::from_slice::<Totals>(&body)
-            .with_context(|| format!("{address} is not the admin listener of a proxy or a gate"))
+        let totals = client::call::<Totals>(
+            client.post(url.clone()).json(&ratio),
+            TIMEOUT,
+            "the admin listener of a proxy or a gate",
+        );
+        totals.await.with_context(|| format!("the gate at {}", url.origin().ascii_serialization()))
     };
     let (mut calibration, mut ratio, mut printed) =
         (Calibration::new(flags.step.0, flags.max_shed.0), 0.0, 0);
@@ -112,6 +120,10 @@ async fn calibrate(flags: &Flags, deadline: Timestamp) -> anyhow::Result<()> {
     baseline::write(&flags.baseline, &knee, [gains.kp, gains.ki, gains.kd])?;
     print_knee(&knee, gains);
     println!("The baseline is in {}.", flags.baseline.display());
+    if let Some(cluster) = &flags.etcd {
+        let change = Change::Baseline { text: std::fs::read_to_string(&flags.baseline)? };
+        change.make(&Registry::new(cluster)?, crate::fleet::author(), CHECKS).await?;
+    }
     Ok(())
 }
 

@@ -4,18 +4,22 @@ mod scale;
 
 use std::path::Path;
 
-use alse_guard::config::{Form, Options, SidecarConfig, text_of};
+use alse_guard::config::{Form, Options, SidecarConfig, parse, text_of};
 use anyhow::Context;
 
 pub use self::scale::{Actuator, FleetOptions, ScaleConfig, ScaleFile, ScaleOptions, ServiceConfig};
 
-/// What a valid file would run, be it a proxy's, a gate's or a scaler's.
+/// What a valid file would run, be it a proxy's, a gate's, a scaler's or an allocator's.
 pub fn check(path: &Path) -> anyhow::Result<String> {
     let text = text_of(path)?;
     let described = || {
-        let tables: toml::Table = toml::from_str(&text)?;
+        let tables: toml::Table = parse(&text)?;
+        if tables.contains_key("allocate") {
+            let config: alse_allocator::config::Config = parse(&text)?;
+            return config.check().map(|()| config.to_string());
+        }
         if !tables.contains_key("scale") && !tables.contains_key("service") {
-            let options: Options = toml::from_str(&text)?;
+            let options: Options = parse(&text)?;
             let form = if tables.contains_key("proxy") || tables.is_empty() {
                 Form::Proxy
             } else if options.gate.listen.is_some() {
@@ -25,7 +29,7 @@ pub fn check(path: &Path) -> anyhow::Result<String> {
             };
             return anyhow::Ok(SidecarConfig::new(form, options)?.to_string());
         }
-        let config = ScaleConfig::try_from(toml::from_str::<ScaleFile>(&text)?)?;
+        let config = ScaleConfig::try_from(parse::<ScaleFile>(&text)?)?;
         for service in &config.services {
             let history = service
                 .history

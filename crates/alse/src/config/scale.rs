@@ -10,6 +10,7 @@ use std::time::Duration;
 use alse_autoscaler::fleet::Hook;
 use alse_autoscaler::spec::{Checked, Knows, Spec, Url};
 use alse_guard::config::{GateConfig, GateOptions, ProxyConfig, ProxyOptions};
+use alse_ops::security::SecurityOptions;
 use alse_ops::values::{Address, Replicas, Startup};
 use alse_shed::Target;
 use anyhow::{Context, bail, ensure};
@@ -29,6 +30,7 @@ const PROCESSES_A_CORE: u32 = 4;
 pub struct ScaleFile {
     pub admin: Option<Address>,
     pub scale: ScaleOptions,
+    pub security: SecurityOptions,
     pub service: BTreeMap<String, Spec<FleetOptions, Source>>,
 }
 
@@ -67,6 +69,7 @@ pub struct ScaleConfig {
     /// With none, nothing is stored on disk.
     pub state: Option<PathBuf>,
     pub services: Vec<ServiceConfig>,
+    pub security: SecurityOptions,
 }
 
 pub struct ServiceConfig {
@@ -96,13 +99,15 @@ impl ScaleOptions {
 impl TryFrom<ScaleFile> for ScaleConfig {
     type Error = anyhow::Error;
 
-    fn try_from(ScaleFile { admin, scale, service }: ScaleFile) -> anyhow::Result<Self> {
+    fn try_from(ScaleFile { admin, scale, service, security }: ScaleFile) -> anyhow::Result<Self> {
         ensure!(
             scale.kubernetes || !service.is_empty(),
             "nothing to scale: give a command after --, --kubernetes, or --config with a [service.NAME] table"
         );
+        security.check()?;
         let check = |(name, spec): (String, _)| {
-            ServiceConfig::new(&name, spec, scale.observe).with_context(|| format!("[service.{name}]"))
+            ServiceConfig::new(&name, spec, scale.observe, security.has_keys())
+                .with_context(|| format!("[service.{name}]"))
         };
         Ok(Self {
             admin: admin.map(|admin| admin.0),
@@ -111,6 +116,7 @@ impl TryFrom<ScaleFile> for ScaleConfig {
             kubernetes: scale.kubernetes,
             state: (!service.is_empty()).then(|| scale.state.unwrap_or_else(|| USUAL_STATE.into())),
             services: service.into_iter().map(check).collect::<Result<_, _>>()?,
+            security,
         })
     }
 }
@@ -126,7 +132,12 @@ impl ScaleConfig {
 }
 
 impl ServiceConfig {
-    fn new(name: &str, mut given: Spec<FleetOptions, Source>, observe: bool) -> anyhow::Result<Self> {
+    fn new(
+        name: &str,
+        mut given: Spec<FleetOptions, Source>,
+        observe: bool,
+        has_keys: bool,
+    ) -> anyhow::Result<Self> {
         // It goes into a file's name, a query and a command's arguments.
         let is_plain = name.starts_with(char::is_alphanumeric)
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
@@ -143,9 +154,10 @@ impl ServiceConfig {
         let latency = given.target.latency.map(|latency| latency.0);
         let observe = observe || given.observe;
         let actuator = given.fleet.take().map(|fleet| fleet.actuator(latency, observe)).transpose()?;
-        let Some(Actuator::Processes { proxy, .. }) = &actuator else {
+        let Some(Actuator::Processes { proxy, gate, .. }) = &actuator else {
             return Ok(Self { name: name.to_owned(), spec: given.check(Knows::Nothing)?, actuator, history });
         };
+        gate.check_secrecy(has_keys)?;
         given.startup.get_or_insert(Startup(PROCESS_STARTUP));
         let most = PROCESSES_A_CORE * available_parallelism()?.get() as u32;
         given.max.get_or_insert(Replicas(given.min.as_ref().map_or(most, |min| most.max(min.0))));

@@ -8,9 +8,11 @@ use alse_autoscaler::kubernetes::Cluster;
 use alse_autoscaler::store::Folder;
 use alse_autoscaler::{Context, Service, keda};
 use alse_guard::{Guard, Listeners, bind, logged};
-use alse_ops::admin::{Admin, Role};
+use alse_ops::admin::Admin;
 use alse_ops::board::Board;
 use alse_ops::process;
+use alse_ops::security::{Listener, Security};
+use alse_ops::serve::serve;
 use anyhow::Context as _;
 use prometheus::Registry;
 use serde_json::{Map, json};
@@ -29,6 +31,7 @@ pub struct Daemon {
     pub listens: Vec<SocketAddr>,
     pub guards: HashMap<String, Arc<Guard>>,
     pub registry: Registry,
+    pub security: Arc<Security>,
     draining: CancellationToken,
     stop: CancellationToken,
     proxies: JoinSet<()>,
@@ -47,8 +50,9 @@ impl Daemon {
     /// Nothing is started unless everything can be.
     pub async fn start(config: ScaleConfig, draining: CancellationToken) -> anyhow::Result<Self> {
         process::raise_file_limit()?;
-        let (context, registry, summary) =
-            (Context::new(config.observe)?, Registry::new(), config.to_string());
+        let (registry, summary) = (Registry::new(), config.to_string());
+        let security = Security::start(config.security, &registry)?;
+        let context = Context::new(config.observe, security.keys.clone())?;
         let admin = bind("--admin", config.admin)?;
         let keda = bind("--keda", config.keda)?;
         let open = |path| {
@@ -56,7 +60,8 @@ impl Daemon {
         };
         let folder = config.state.as_deref().map(open).transpose()?;
         let cluster = if config.kubernetes { Some(Cluster::connect(&registry).await?) } else { None };
-        let prepared = config.services.into_iter().map(|service| prepare(service, &context, folder.as_ref()));
+        let prepared =
+            config.services.into_iter().map(|service| prepare(service, &context, &security, folder.as_ref()));
         let (services, fronts): (Vec<_>, Vec<_>) = prepared.collect::<anyhow::Result<_>>()?;
         info!(admin = logged(admin.as_ref()), keda = logged(keda.as_ref()), "started: {summary}");
 
@@ -71,16 +76,23 @@ impl Daemon {
             listens,
             guards,
             registry,
+            security: Arc::clone(&security),
             draining,
             stop,
             proxies,
             services: tasks,
         };
         if let Some(listener) = admin {
-            tokio::spawn(daemon.admin_of(&fronts).serve(listener));
+            tokio::spawn(daemon.admin_of(&fronts).serve(listener, Arc::clone(&security)));
         }
         if let Some(listener) = keda {
-            tokio::spawn(keda::serve(daemon.board.clone(), listener));
+            tokio::spawn(serve(
+                keda::routes(daemon.board.clone()),
+                listener,
+                Listener::Keda,
+                Arc::clone(&security),
+                CancellationToken::new(),
+            ));
         }
         for Front { name, guard, listeners, .. } in fronts {
             let [listen, gate_listen] = listeners.logged();
@@ -121,7 +133,8 @@ impl Daemon {
                 json!({ "proxies": statuses.collect::<Map<_, _>>() })
             }),
             board: self.board.clone(),
-            role: Role::Scaler,
+            is_scaler: true,
+            routes: axum::Router::new(),
             draining: self.draining.clone(),
         }
     }
@@ -130,6 +143,7 @@ impl Daemon {
 fn prepare(
     config: ServiceConfig,
     context: &Context,
+    security: &Arc<Security>,
     folder: Option<&Arc<Folder>>,
 ) -> anyhow::Result<(Service, Option<Front>)> {
     let ServiceConfig { name, spec, actuator, history } = config;
@@ -151,7 +165,7 @@ fn prepare(
             let place = format!("the service {name}");
             let listeners = Listeners::bind((&place, Some(proxy.listen)), (&place, gate.listen))?;
             let registry = Registry::new_custom(None, Some([("service".to_owned(), name.clone())].into()))?;
-            let guard = Guard::start(Some(*proxy), *gate, &registry)?;
+            let guard = Guard::start(Some(*proxy), *gate, Arc::clone(security), &registry)?;
             let (measured, balancer) =
                 (Arc::clone(&guard), &guard.proxy.as_ref().expect("it was given one").balancer);
             service.fleet = Some(Box::new(local::processes(command, service.spec.settings.min, balancer)?));

@@ -13,6 +13,7 @@ use alse_autoscaler::spec::Spec;
 use alse_guard::config::{self, ProxyOptions};
 use alse_guard::{Guard, reload};
 use alse_ops::process;
+use alse_ops::security::Security;
 use alse_ops::values::{Address, RequestPath, Span};
 use anyhow::Context;
 use clap::{ArgGroup, Args};
@@ -72,14 +73,20 @@ pub fn run(flags: Flags) -> anyhow::Result<()> {
         let draining = process::shutdown_signal()?;
         let daemon = Daemon::start(config, draining).await?;
         if let Some(files) = watched {
-            let guards = daemon.guards.clone();
-            files.watch(&daemon.registry, true, move || reload_gates(flags.clone().config()?, &guards))?;
+            let (guards, security) = (daemon.guards.clone(), Arc::clone(&daemon.security));
+            files.watch(&daemon.registry, true, move || {
+                reload_gates(flags.clone().config()?, &guards, &security)
+            })?;
         }
         daemon.finish().await
     })
 }
 
-fn reload_gates(config: ScaleConfig, guards: &HashMap<String, Arc<Guard>>) -> anyhow::Result<Vec<PathBuf>> {
+fn reload_gates(
+    config: ScaleConfig,
+    guards: &HashMap<String, Arc<Guard>>,
+    security: &Security,
+) -> anyhow::Result<Vec<PathBuf>> {
     let baselines = config.baselines();
     for service in config.services {
         if let Some((guard, Actuator::Processes { proxy, gate, .. })) =
@@ -88,7 +95,8 @@ fn reload_gates(config: ScaleConfig, guards: &HashMap<String, Arc<Guard>>) -> an
             guard.reconfigure(Some(&proxy), *gate).with_context(|| format!("[service.{}]", service.name))?;
         }
     }
-    info!("only fleet.gate is reloaded: other changes take effect at the next restart");
+    security.reconfigure(config.security)?;
+    info!("only fleet.gate and [security] are reloaded: other changes take effect at the next restart");
     Ok(baselines)
 }
 

@@ -1,14 +1,18 @@
 //! ALSE with other people's programs and files.
 
+mod allocators;
 mod cluster;
 mod dashboard;
 mod decisions;
+mod fleet;
 mod gateways;
 mod history;
 mod kubernetes;
 mod proxy;
+mod redis;
 mod scaler;
 mod signals;
+mod tls;
 mod xds;
 
 use std::fs;
@@ -100,6 +104,39 @@ fn main() {
         ),
         trial_with(&["grpcurl"], "signals::values_and_contracts_come_over_grpc", signals::grpc_push),
         trial_with(&["etcd"], "signals::a_failed_grpc_probe_sheds", signals::grpc_probe),
+        trial_with(
+            &["etcd"],
+            "fleet::bundles_reach_twenty_gates_and_never_overwrite_each_other",
+            fleet::bundles,
+        ),
+        trial_with(
+            &["etcd", "etcdctl"],
+            "fleet::gates_outlast_a_frozen_dead_or_compacted_etcd",
+            fleet::outages,
+        ),
+        trial_with(&["etcd"], "fleet::a_shadow_is_judged_and_a_worse_canary_rolls_back", fleet::canaries),
+        trial_with(
+            &["etcd"],
+            "fleet::overrides_and_baselines_reach_every_gate",
+            fleet::overrides_and_baselines,
+        ),
+        trial_with(
+            &["redis-server", "redis-cli"],
+            "redis::state_is_encrypted_and_never_needed",
+            redis::state,
+        ),
+        trial_with(&["curl"], "tls::listeners_know_clients_and_reload_certificates", tls::listeners),
+        trial_with(
+            &["etcd", "redis-server"],
+            "tls::etcd_and_redis_are_reached_with_a_certificate",
+            tls::clients,
+        ),
+        trial_with(
+            &["etcd"],
+            "allocators::grants_keep_to_the_pool_through_changes_of_leader",
+            allocators::leaders,
+        ),
+        trial_with(&[], "allocators::grants_bound_a_scaler_and_a_gate_until_they_lapse", allocators::grants),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

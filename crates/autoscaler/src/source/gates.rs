@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use alse_layer::demand::{Amount, Class, Demand};
 use alse_ops::board::TenantRow;
+use alse_ops::client;
+use alse_ops::values::Origin;
 use alse_scale::Traffic;
 use anyhow::{Context, ensure};
 use futures_util::future::join_all;
@@ -97,8 +99,10 @@ impl Gates {
             Reach::Remote(client) => client,
         };
         let each = self.spec.urls.iter().map(async |url| {
-            let answers = match addresses(url.0.host(), url.0.port_u16().unwrap_or(80)).await {
-                Ok(addresses) => join_all(addresses.into_iter().map(|address| fetch(client, address))).await,
+            let answers = match addresses(url.0.authority.host(), url.0.port()).await {
+                Ok(addresses) => {
+                    join_all(addresses.into_iter().map(|address| fetch(client, &url.0, address))).await
+                }
                 Err(error) => vec![Err(error)],
             };
             answers
@@ -110,12 +114,16 @@ impl Gates {
     }
 }
 
-async fn fetch(client: &Client, address: SocketAddr) -> anyhow::Result<Demand> {
-    let (status, body) =
-        alse_ops::client::fetch(client.get(format!("http://{address}/demand")), TIMEOUT).await?;
-    serde_json::from_slice(&body)
-        .ok()
-        .with_context(|| format!("it answered {status}, and not as a gate's admin listener does"))
+async fn fetch(plain: &Client, origin: &Origin, address: SocketAddr) -> anyhow::Result<Demand> {
+    // Each address must show a certificate for the name.
+    let request = match origin.is_secure {
+        true => client::builder()
+            .resolve(origin.authority.host(), address)
+            .build()?
+            .get(format!("{origin}/demand")),
+        false => plain.get(format!("http://{address}/demand")),
+    };
+    client::call(request, TIMEOUT, "a gate's admin listener").await
 }
 
 /// Of one family, or a gate with both would count twice.

@@ -5,6 +5,7 @@ mod values;
 use std::time::Duration;
 
 use alse_forecast::Calendar;
+use alse_ops::grants::AllocatorOptions;
 use alse_ops::values::{Amount, Day, Fewest, Replicas, Share, Span, Startup, Upstream, Zone};
 use alse_scale::{Objective, Schedule, Settings, When};
 use anyhow::{Context, bail, ensure};
@@ -43,6 +44,7 @@ pub struct Spec<F, H> {
     #[serde(default)]
     pub gates: Gates,
     pub prometheus: Option<Queries>,
+    pub allocator: Option<AllocatorOptions>,
     pub history: Option<H>,
     #[serde(alias = "scaleTargetRef")]
     pub fleet: Option<F>,
@@ -136,6 +138,7 @@ pub struct Checked {
     pub observe: bool,
     pub(crate) gates: Option<Gates>,
     pub(crate) queries: Option<Queries>,
+    pub(crate) allocator: Option<AllocatorOptions>,
     /// Demand is the CPU query times the ready replicas.
     pub(crate) is_cpu: bool,
 }
@@ -162,6 +165,7 @@ impl<F, H> Spec<F, H> {
             ignore,
             gates,
             prometheus,
+            allocator: None,
             history,
             fleet,
         }
@@ -174,7 +178,14 @@ impl<F, H> Spec<F, H> {
         // A rate over a window shows a change of fleet only after a while.
         settings.settle = if has_gates { settings.step / 4 } else { settings.step };
         let (gates, queries) = (has_gates.then(|| self.gates.clone()), self.prometheus.clone());
-        Ok(Checked { settings, observe: self.observe, gates, queries, is_cpu: self.target.cpu.is_some() })
+        Ok(Checked {
+            settings,
+            observe: self.observe,
+            gates,
+            queries,
+            allocator: self.allocator.clone(),
+            is_cpu: self.target.cpu.is_some(),
+        })
     }
 
     fn check_sources(&self, fleet: Knows, has_gates: bool) -> anyhow::Result<()> {

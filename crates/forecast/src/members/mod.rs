@@ -11,7 +11,7 @@ use self::regression::{Regression, Space};
 use crate::Part;
 use crate::history::History;
 
-pub(crate) trait Member: Debug + Send {
+pub(crate) trait Member: Debug + Send + Sync {
     /// Called once for every step: learns from it, and forecasts the horizon if it can.
     fn step(&mut self, history: &History) -> Option<f64>;
 

@@ -1,5 +1,6 @@
 //! ext_authz, over gRPC and over HTTP.
 
+use alse_ops::api::Invalid;
 use axum::Router;
 use axum::extract::State;
 use axum::response::IntoResponse;
@@ -34,10 +35,11 @@ async fn check_over_http(
     State(gateways): State<Gateways>,
     Parts { method, uri, headers, .. }: Parts,
 ) -> axum::response::Response {
-    let peer = headers
-        .get("x-real-ip")
-        .and_then(|address| address.to_str().ok()?.parse().ok())
-        .unwrap_or(UNKNOWN_PEER);
+    // A web page cannot add such a header unasked.
+    let Some(peer) = headers.get("x-real-ip") else {
+        return Invalid("x-real-ip: missing".into()).into_response();
+    };
+    let peer = peer.to_str().ok().and_then(|address| address.parse().ok()).unwrap_or(UNKNOWN_PEER);
     let check =
         Check { method: &method, path: &uri.path()[PREFIX.len()..], headers: &headers, peer, id: None };
     match gateways.check(check).await {

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use alse_layer::{Classifier, Policy};
 use alse_ops::audit::Rotation;
-use alse_ops::values::Url;
+use alse_ops::values::{Name, Url};
 use alse_shed::{Settings, Target};
 use alse_sidecar::auditor::Places;
 use alse_sidecar::decisions::bus::Bus;
 use anyhow::ensure;
 
-use super::options::{GateOptions, Name, PhaseOptions};
+use super::options::{GateOptions, PhaseOptions};
 use super::tenants::Tenants;
 use crate::baseline;
 
@@ -33,10 +33,17 @@ pub struct GateConfig {
     pub baseline: Option<PathBuf>,
     pub signals: alse_signals::Settings,
     pub traces: Option<Url>,
+    /// What it was made from.
+    pub options: GateOptions,
 }
 
 impl GateConfig {
     pub fn new(target: Target, gate: GateOptions) -> anyhow::Result<Self> {
+        let options = gate.clone();
+        ensure!(
+            gate.name.as_ref().is_none_or(|name| (1..=128).contains(&name.len())),
+            "name: expected 1 to 128 bytes"
+        );
         let tenants = Tenants::new(&gate, target.latency)?;
         let signals = super::signals::settings(&gate, target)?;
         let usual = Settings::new(target);
@@ -51,6 +58,7 @@ impl GateConfig {
         let mut policy = Policy {
             settings: Settings {
                 target: Target { latency: tenants.strictest, ..target },
+                limit: gate.limit.map(|given| given.0),
                 baseline: gate.baseline.as_deref().map(baseline::read).transpose()?.flatten(),
                 ..settings
             },
@@ -70,6 +78,7 @@ impl GateConfig {
             stages: gate.brownout.into_iter().map(|name| name.0.try_into()).collect::<Result<_, _>>()?,
             costly_tokens: gate.costly_tokens.map_or(Policy::DEFAULT_COSTLY_TOKENS, |given| given.0),
             first_token: gate.first_token,
+            rulings: Default::default(),
         };
         ensure!(gate.route.len() <= MOST_ROUTES, "there are over {MOST_ROUTES} routes");
         gate.route.into_iter().try_for_each(|route| route.add_to(&mut policy))?;
@@ -95,7 +104,17 @@ impl GateConfig {
             baseline: gate.baseline,
             signals,
             traces: gate.traces,
+            options,
         })
+    }
+
+    pub fn check_secrecy(&self, has_keys: bool) -> anyhow::Result<()> {
+        let is_bare = self.options.state.as_ref().is_some_and(|state| state.is_redis()) && !has_keys;
+        ensure!(
+            !is_bare || self.options.state_plaintext,
+            "state in Redis needs security.state_keys, or else `state_plaintext = true`"
+        );
+        Ok(())
     }
 }
 

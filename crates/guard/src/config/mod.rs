@@ -1,5 +1,6 @@
 //! Turns flags and config files into a gate's complete, checked settings.
 
+pub mod bundle;
 mod gate;
 mod options;
 mod proxy;
@@ -21,7 +22,25 @@ pub use self::proxy::{Form, ProxyConfig, SidecarConfig};
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
-    toml::from_str(&text_of(path)?).with_context(|| path.display().to_string())
+    parse(&text_of(path)?).with_context(|| path.display().to_string())
+}
+
+/// An error quotes its line, but not the credentials or the query of a URL in it.
+pub fn parse<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
+    toml::from_str(text).map_err(|error| {
+        let mut message = error.to_string();
+        for url in text.split("://").skip(1).filter_map(|rest| rest.split(['"', '\'', '\n']).next()) {
+            let secrets = url
+                .rsplit_once('@')
+                .map(|(user, _)| user)
+                .into_iter()
+                .chain(url.split_once('?').map(|(_, query)| query));
+            message = secrets
+                .filter(|secret| !secret.is_empty())
+                .fold(message, |message, secret| message.replace(secret, &"*".repeat(secret.len())));
+        }
+        anyhow::Error::msg(message)
+    })
 }
 
 pub fn text_of(path: &Path) -> anyhow::Result<String> {

@@ -3,13 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use alse_ops::grants::AllocatorOptions;
+use alse_ops::security::SecurityOptions;
 use alse_ops::value;
 use alse_ops::values::{
-    Address, Count, Header, Network, Ratio, RequestPath, Span, Startup, Upstream, Url, UrlPath,
+    Address, Count, Header, Name, Network, Ratio, RequestPath, Span, Startup, Upstream, Url, UrlPath,
 };
 use alse_shed::{Percentile, Target};
 use alse_sidecar::UpstreamProtocol;
 use alse_sidecar::decisions::bus::ServerAddr;
+use alse_store::Location;
+use alse_store::etcd::Cluster;
 use anyhow::ensure;
 use clap::Args;
 use serde::{Deserialize, Deserializer, de::Error};
@@ -18,15 +22,9 @@ use super::routes::RouteOptions;
 use super::signals::{RatioOptions, SignalOptions};
 use super::tenants::TermsOptions;
 
-value!(Name(String), "a name of up to 64 letters, digits, - and _", |text| {
-    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    (is_plain && (1..=64).contains(&text.len())).then(|| text.to_owned())
+value!(Nats(ServerAddr), "nats://HOST:PORT or tls://HOST:PORT", |text| {
+    text.parse().ok().filter(|_| text.starts_with("nats://") || text.starts_with("tls://"))
 });
-
-value!(Nats(ServerAddr), "nats://HOST:PORT", |text| text
-    .parse()
-    .ok()
-    .filter(|_| text.starts_with("nats://")));
 
 value!(Subject(String), "a NATS subject, such as pipeline.events or pipeline.>", |text| {
     text.split('.')
@@ -51,6 +49,8 @@ pub struct Options {
     /// Serve the dashboard, health, status and metrics here; a bare port is loopback [default: off]
     #[arg(long, value_name = "ADDR")]
     pub(super) admin: Option<Address>,
+    #[arg(skip)]
+    pub(super) security: SecurityOptions,
 }
 
 /// Those of a gate with no proxy.
@@ -66,7 +66,7 @@ pub struct GateFlags {
 
 impl From<GateFlags> for Options {
     fn from(GateFlags { gate, admin }: GateFlags) -> Self {
-        Self { proxy: ProxyOptions::default(), gate, admin }
+        Self { proxy: ProxyOptions::default(), gate, admin, security: SecurityOptions::default() }
     }
 }
 
@@ -129,6 +129,15 @@ pub struct GateOptions {
     /// Write a JSON line to this file for each refusal and degradation
     #[arg(long, value_name = "FILE")]
     pub audit: Option<PathBuf>,
+    /// Take policy from this etcd, such as http://127.0.0.1:2379/shop for the fleet "shop"
+    #[arg(long, value_name = "URLS")]
+    pub etcd: Option<Cluster>,
+    /// What it is called in etcd and Redis [default: HOST:PORT]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Keep its limit in this file, so that it resumes after a restart
+    #[arg(long, value_name = "FILE")]
+    pub state: Option<Location>,
     /// A path that bypasses the gate, such as /healthz; may be repeated
     #[arg(long = "health-path", value_name = "PATH")]
     pub health_paths: Vec<UrlPath>,
@@ -177,6 +186,16 @@ pub struct GateOptions {
     pub ratio: RatioOptions,
     #[arg(skip)]
     pub traces: Option<Url>,
+    #[arg(skip)]
+    pub limit: Option<Count>,
+    #[arg(skip)]
+    pub policy_cache: Option<PathBuf>,
+    #[arg(skip)]
+    pub state_max_age: Option<Span>,
+    #[arg(skip)]
+    pub state_plaintext: bool,
+    #[arg(skip)]
+    pub allocator: Option<AllocatorOptions>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -222,7 +241,7 @@ impl GateOptions {
 impl Options {
     /// These options, with those of `file` wherever these are silent.
     pub fn over(self, mut file: Self) -> anyhow::Result<Self> {
-        let Self { admin, proxy, gate } = self;
+        let Self { admin, proxy, gate, .. } = self;
         if gate.target()?.is_some() {
             (file.gate.target_p95, file.gate.target_p99) = (gate.target_p95, gate.target_p99);
             file.gate.target_p999 = gate.target_p999;
@@ -230,6 +249,7 @@ impl Options {
 
         Ok(Self {
             admin: admin.or(file.admin),
+            security: file.security,
             proxy: ProxyOptions {
                 listen: proxy.listen.or(file.proxy.listen),
                 upstream: either(proxy.upstream, file.proxy.upstream),
@@ -243,6 +263,9 @@ impl Options {
                 max_shed: gate.max_shed.or(file.gate.max_shed),
                 listen: gate.listen.or(file.gate.listen),
                 audit: gate.audit.or(file.gate.audit),
+                etcd: gate.etcd.or(file.gate.etcd),
+                name: gate.name.or(file.gate.name),
+                state: gate.state.or(file.gate.state),
                 health_paths: either(gate.health_paths, file.gate.health_paths),
                 stream_paths: either(gate.stream_paths, file.gate.stream_paths),
                 ..file.gate

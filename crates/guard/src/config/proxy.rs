@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
+use alse_ops::security::SecurityOptions;
 use alse_sidecar::Settings;
 use anyhow::{Context, ensure};
 
@@ -14,6 +15,7 @@ pub struct SidecarConfig {
     pub admin: Option<SocketAddr>,
     pub proxy: Option<ProxyConfig>,
     pub gate: GateConfig,
+    pub security: SecurityOptions,
 }
 
 #[derive(Clone, PartialEq)]
@@ -31,7 +33,7 @@ pub enum Form {
 }
 
 impl SidecarConfig {
-    pub fn new(form: Form, Options { admin, proxy, gate }: Options) -> anyhow::Result<Self> {
+    pub fn new(form: Form, Options { admin, proxy, gate, security }: Options) -> anyhow::Result<Self> {
         let proxy = if form == Form::Proxy {
             Some(ProxyConfig::with_upstreams(proxy)?)
         } else {
@@ -48,7 +50,10 @@ impl SidecarConfig {
         let target = gate
             .target()?
             .context("no latency target: give --target-p95 200ms, or `target_p95` under [gate]")?;
-        let config = Self { admin: admin.map(|admin| admin.0), proxy, gate: GateConfig::new(target, gate)? };
+        let config =
+            Self { admin: admin.map(|admin| admin.0), proxy, gate: GateConfig::new(target, gate)?, security };
+        config.security.check()?;
+        config.gate.check_secrecy(config.security.has_keys())?;
 
         let addresses = [config.admin, config.gate.listen, config.proxy.as_ref().map(|proxy| proxy.listen)];
         for address in addresses.iter().flatten().filter(|address| address.port() > 0) {
@@ -61,13 +66,7 @@ impl SidecarConfig {
     /// What it stands for on the dashboard.
     pub fn name(&self) -> String {
         let Some(proxy) = &self.proxy else { return "gate".to_owned() };
-        proxy
-            .settings
-            .upstreams
-            .iter()
-            .map(|upstream| format!("http://{upstream}"))
-            .collect::<Vec<_>>()
-            .join(",")
+        proxy.settings.upstreams.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
     }
 }
 
@@ -84,8 +83,8 @@ impl ProxyConfig {
         );
         for upstream in &proxy.upstream {
             ensure!(
-                !upstream.is_at(listen),
-                "the upstream http://{} is ALSE's own listen address: give the service's",
+                !upstream.0.is_at(listen),
+                "the upstream {} is ALSE's own listen address: give the service's",
                 upstream.0
             );
         }

@@ -4,14 +4,11 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use alse_layer::{Policy, Route};
 use alse_ops::value;
-use alse_ops::values::{Count, Span, UrlPath};
+use alse_ops::values::{Count, Name, Span, UrlPath, Weight};
 use alse_shed::{Cap, Priority, RouteTerms};
 use anyhow::{Context, ensure};
 use http::Method;
 use serde::Deserialize;
-
-use super::options::Name;
-use super::tenants::Weight;
 
 value!(Verb(Method), "a method, such as GET or POST", |text| text.to_uppercase().parse().ok());
 

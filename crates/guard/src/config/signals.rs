@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use alse_ops::value;
-use alse_ops::values::{Amount, Span, Url};
+use alse_ops::values::{Amount, Name, Span, Url};
 use alse_shed::Target;
 use alse_shed::governor::Governor;
 use alse_signals::{Container, Metric, Resource, Runtime, Settings, Signal, Source};
 use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 
-use super::options::{GateOptions, Name};
+use super::options::GateOptions;
 
 const MOST_SIGNALS: usize = 64;
 const TICK: Duration = Duration::from_secs(1);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use alse_ops::value;
-use alse_ops::values::{Count, History, Ratio, Span};
+use alse_ops::values::{Count, History, Ratio, Span, Weight};
 use alse_shed::{Quota, Terms};
 use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
@@ -13,10 +13,6 @@ use serde::Deserialize;
 use super::options::GateOptions;
 
 value!(Id(String), "a tenant's id", |text| (!text.is_empty()).then(|| text.to_owned()));
-
-value!(Weight(f64), "a number from 0.01 to 1000", |text| {
-    text.parse().ok().filter(|weight| (0.01..=1_000.0).contains(weight))
-});
 
 value!(Rate(Quota), "an amount and a time, such as \"100/s\", \"60000/min\" or \"500/10s\"", |text| {
     let (amount, period) = text.split_once('/')?;

@@ -34,6 +34,16 @@ pub enum Entry {
         offered: u64,
         refused: u64,
     },
+    /// A bundle or an override came into force or left it, or a contract was granted.
+    Changed {
+        by: String,
+        what: String,
+    },
+    Denied {
+        by: String,
+        route: String,
+        reason: String,
+    },
     /// This many lines could not be written before this one.
     Gap {
         lost: u64,

@@ -18,7 +18,7 @@ use self::queue::{Entry, Patience, Queue};
 use self::ratio::ShedRatio;
 pub(crate) use self::throttle::Throttle;
 use crate::slots::Slots;
-use crate::{Basis, Permit, Priority, Progress, Reason, Request, Target, Waiter};
+use crate::{Basis, Memory, Permit, Priority, Progress, Reason, Request, Target, Waiter};
 
 /// The longest wait, in targets, of a flow that is being cut off, of any other, and of a lineage that is
 /// under way.
@@ -128,6 +128,15 @@ impl<W: Waiter> Contention<W> {
     pub fn restart(&mut self, target: Target) {
         self.ratio.restart(std::mem::replace(&mut self.target, target.latency), target.latency);
         self.promises.set_percentile(target.percentile);
+    }
+
+    pub fn resume(&mut self, memory: &Memory) {
+        self.since_refusal = memory.is_overloaded.then_some(0.0);
+        self.ratio.resume(memory.offered, memory.integral);
+    }
+
+    pub fn integral(&self) -> f64 {
+        self.ratio.integral()
     }
 
     /// Queues the request or says why not. `usual` is how long the service takes.

@@ -66,6 +66,15 @@ impl ShedRatio {
         self.value = 0.0;
     }
 
+    pub fn integral(&self) -> f64 {
+        self.trim.integral()
+    }
+
+    pub fn resume(&mut self, offered: f64, integral: f64) {
+        self.offered = offered.max(0.0);
+        self.trim.resume(integral);
+    }
+
     pub fn value(&self) -> f64 {
         self.value
     }

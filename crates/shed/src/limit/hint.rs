@@ -32,6 +32,10 @@ impl Hint {
         Self { best_latency: Some(best_latency), ..Self::default() }
     }
 
+    pub fn best_latency(&self) -> Option<f64> {
+        self.best_latency
+    }
+
     pub fn scaled(self, factor: f64) -> Self {
         Self { best_latency: self.best_latency.map(|latency| latency * factor), ..self }
     }

@@ -24,9 +24,9 @@ use self::profile::{FEWEST_SAMPLES, Profile};
 use self::schedule::{Direction, Schedule, is_crowded};
 use self::trial::{Finding, Trial};
 use self::window::Window;
-use crate::Settings;
 use crate::meter::Counts;
 use crate::regime::Change;
+use crate::{Memory, Settings};
 
 /// The limit of an idle gate is at least this, so that a small burst goes straight through.
 const FIRST_LIMIT: u32 = 20;
@@ -73,6 +73,7 @@ pub enum Activity {
     TryingHigher,
     TryingLower,
     DrainingBacklog,
+    Pinned,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -87,6 +88,7 @@ enum Phase {
 #[derive(Debug)]
 pub(crate) struct Limiter {
     observe: bool,
+    pinned: Option<u32>,
     limit: u32,
     phase: Phase,
     /// The time left until answers reflect the present limit.
@@ -106,9 +108,10 @@ pub(crate) struct Limiter {
 
 impl Limiter {
     pub fn new(settings: &Settings) -> Self {
-        let Settings { target, observe, baseline, .. } = *settings;
+        let Settings { target, observe, .. } = *settings;
         let mut limiter = Self {
             observe,
+            pinned: settings.limit,
             limit: if observe { MAX_LIMIT } else { BLIND_LIMIT },
             phase: Phase::Blind { waited: 0.0 },
             settling: 0.0,
@@ -122,10 +125,6 @@ impl Limiter {
             profile: Profile::new(target),
         };
         limiter.take_hint(settings);
-        if let Some(baseline) = baseline.filter(|_| !observe) {
-            (limiter.limit, limiter.phase) =
-                (whole(MARGIN * baseline.concurrency), Phase::Holding { after_cut: false });
-        }
         limiter
     }
 
@@ -141,9 +140,32 @@ impl Limiter {
         next
     }
 
+    /// The limit that it would return to, and the best latency. None until it has found one of its own.
+    pub fn memory(&self) -> Option<(u32, Option<f64>)> {
+        let limit = match self.phase {
+            _ if self.observe => return None,
+            Phase::Blind { .. } => return None,
+            Phase::Trying(trial) => trial.home_limit,
+            _ => self.limit,
+        };
+        Some((limit, self.hint.best_latency()))
+    }
+
+    pub fn resume(&mut self, memory: &Memory) {
+        (self.limit, self.phase) = (whole(memory.limit.into()), Phase::Holding { after_cut: false });
+        self.hint = memory.best_latency.map_or(self.hint, Hint::at);
+        if memory.is_overloaded {
+            self.calm_for = 0.0;
+        }
+    }
+
     pub fn take_hint(&mut self, settings: &Settings) {
         if let Some(baseline) = settings.baseline {
             self.hint = Hint::at(baseline.latency.div_duration_f64(settings.target.latency));
+            if !self.observe && matches!(self.phase, Phase::Blind { .. }) {
+                (self.limit, self.phase) =
+                    (whole(MARGIN * baseline.concurrency), Phase::Holding { after_cut: false });
+            }
         }
     }
 
@@ -172,6 +194,7 @@ impl Limiter {
         let needed = self.needed_at_onset(seen);
 
         match self.phase {
+            _ if self.pinned.is_some() => self.settling = 0.0,
             _ if self.observe => self.estimate(seen),
             Phase::Blind { waited } => self.await_first_answer(seen, waited),
             Phase::Starting { left } if !self.has_collapsed(seen) => self.start(seen, left - seen.dt),
@@ -444,7 +467,7 @@ impl Limiter {
     }
 
     pub fn limit(&self) -> u32 {
-        self.limit
+        self.pinned.unwrap_or(self.limit)
     }
 
     pub fn profile(&self) -> &Profile {
@@ -452,11 +475,13 @@ impl Limiter {
     }
 
     pub fn is_growing(&self) -> bool {
-        self.activity() == Activity::TryingHigher || self.home.is_none_or(|home| !home.is_bound())
+        self.pinned.is_none()
+            && (self.activity() == Activity::TryingHigher || self.home.is_none_or(|home| !home.is_bound()))
     }
 
     pub fn activity(&self) -> Activity {
         match self.phase {
+            _ if self.pinned.is_some() => Activity::Pinned,
             Phase::Blind { .. } => Activity::AwaitingFirstAnswer,
             Phase::Starting { .. } => Activity::Starting,
             Phase::Holding { .. } => Activity::Holding,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use alse_ops::client::Speaking;
 use futures_util::{StreamExt, stream};
 use http::{Request, uri::PathAndQuery};
 use http_body_util::BodyExt;
@@ -12,7 +13,6 @@ use tracing::{info, warn};
 use super::{Balancer, Replica};
 use crate::headers;
 use crate::upload::Upload;
-use crate::upstream::dial;
 
 const CHECK_WHILE_DOWN: Duration = Duration::from_millis(200);
 const CHECK_WHILE_UP: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ const LONGEST_WARM_UP: Duration = Duration::from_mins(1);
 
 impl Balancer {
     pub(super) async fn care_for(self: Arc<Self>, replica: Arc<Replica>) {
-        let address = replica.upstream.address;
+        let address = replica.upstream.dialer.address;
         loop {
             if !replica.is_up() {
                 while !self.is_healthy(&replica).await {
@@ -57,7 +57,7 @@ impl Balancer {
     async fn is_healthy(&self, replica: &Replica) -> bool {
         match &self.settings.health_check {
             Some(path) => timeout(CHECK_TIMEOUT, self.get(replica, path)).await == Ok(true),
-            None => dial(replica.upstream.address).await.is_ok(),
+            None => replica.upstream.dialer.dial(Speaking::Anything).await.is_ok(),
         }
     }
 
@@ -67,7 +67,7 @@ impl Balancer {
             let all_passed =
                 requests.buffer_unordered(WARM_UPS_AT_ONCE).fold(true, async |all, passed| all && passed);
             if timeout(LONGEST_WARM_UP, all_passed).await != Ok(true) {
-                warn!(replica = %replica.upstream.address, %path, "warm-up requests failed or took over a minute");
+                warn!(replica = %replica.upstream.dialer.address, %path, "warm-up requests failed or took over a minute");
             }
         }
     }
@@ -76,7 +76,8 @@ impl Balancer {
     async fn get(&self, replica: &Replica, path: &PathAndQuery) -> bool {
         let mut request = Request::new(Upload::default());
         *request.uri_mut() = path.clone().into();
-        let request = headers::address(request, self.settings.upstream_protocol, &replica.name);
+        let request =
+            headers::address(request, self.settings.upstream_protocol, &replica.upstream.dialer.origin);
         let Ok(mut response) = replica.upstream.send(request).await else { return false };
         while let Some(frame) = response.frame().await {
             if frame.is_err() {

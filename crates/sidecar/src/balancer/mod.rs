@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use alse_ops::values::Origin;
 use alse_shed::{Breaker, Refusal};
-use http::uri::Authority;
 use http::{Request, Response};
 use parking_lot::RwLock;
 use prometheus::{IntGauge, Registry, register_int_gauge_with_registry};
@@ -67,12 +67,16 @@ impl Balancer {
 
     /// It gets requests once it is healthy and warm.
     pub fn add(self: &Arc<Self>, address: SocketAddr) {
-        self.insert(address.to_string().parse().expect("an address is an authority"), address, false);
+        self.insert(
+            Origin::plain(address.to_string().parse().expect("an address is an authority")),
+            address,
+            false,
+        );
     }
 
     /// Sends it no more requests, and returns when it has finished its own or the drain has timed out.
     pub async fn drain(&self, address: SocketAddr) {
-        let leaving = self.remove(|replica| replica.upstream.address == address);
+        let leaving = self.remove(|replica| replica.upstream.dialer.address == address);
         let finished = async {
             while leaving.iter().any(|replica| replica.status().in_flight > 0) {
                 sleep(DRAIN_LOOK_EVERY).await;
@@ -129,7 +133,8 @@ impl Balancer {
             Box::pin(self.hold()).await?;
         }
         let mut chosen = self.choose().ok_or_else(|| io::Error::other("it has no address"))?;
-        let mut request = headers::address(request, self.settings.upstream_protocol, &chosen.0.name);
+        let mut request =
+            headers::address(request, self.settings.upstream_protocol, &chosen.0.upstream.dialer.origin);
         loop {
             let (failure, unsent) = match chosen.0.upstream.send(request).await {
                 Ok(mut response) => {
@@ -169,9 +174,9 @@ impl Balancer {
         loads.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(replica, _)| InFlight::new(replica))
     }
 
-    fn insert(self: &Arc<Self>, name: Authority, address: SocketAddr, is_warm: bool) {
+    fn insert(self: &Arc<Self>, name: Origin, address: SocketAddr, is_warm: bool) {
         let mut replicas = self.replicas.write();
-        if replicas.iter().all(|replica| replica.upstream.address != address) {
+        if replicas.iter().all(|replica| replica.upstream.dialer.address != address) {
             let replica = Arc::new(Replica::new(name, address));
             if is_warm {
                 replica.set_up(Duration::ZERO);

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::uri::Authority;
+use alse_ops::values::Origin;
 use tokio::net::lookup_host;
 use tracing::warn;
 
@@ -27,7 +27,7 @@ impl Balancer {
 
     async fn resolve(self: &Arc<Self>, is_first: bool) {
         for name in &self.settings.upstreams {
-            match lookup_host(format!("{}:{}", name.host(), name.port_u16().unwrap_or(80))).await {
+            match lookup_host(format!("{}:{}", name.authority.host(), name.port())).await {
                 Ok(addresses) => self.set_addresses(name, &addresses.collect::<Vec<_>>(), is_first),
                 Err(error) => {
                     warn!(upstream = %name, %error, "cannot resolve it, so its last addresses stay")
@@ -38,9 +38,11 @@ impl Balancer {
 
     /// Replicas that were there before the proxy are taken to be healthy and warm. Those that leave finish
     /// their requests.
-    fn set_addresses(self: &Arc<Self>, name: &Authority, addresses: &[SocketAddr], are_warm: bool) {
+    fn set_addresses(self: &Arc<Self>, name: &Origin, addresses: &[SocketAddr], are_warm: bool) {
         addresses.iter().for_each(|&address| self.insert(name.clone(), address, are_warm));
-        self.remove(|replica| replica.name == *name && !addresses.contains(&replica.upstream.address));
+        self.remove(|replica| {
+            replica.upstream.dialer.origin == *name && !addresses.contains(&replica.upstream.dialer.address)
+        });
     }
 }
 
@@ -53,7 +55,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_changed_answer_replaces_only_its_own_names_replicas_and_newcomers_wait_their_turn() {
-        let [one, other] = ["one", "other"].map(Authority::from_static);
+        let [one, other] = ["one", "other"].map(|name| Origin::plain(name.parse().unwrap()));
         let balancer =
             Balancer::new(Settings::new(vec![one.clone(), other.clone()]), &Registry::new()).unwrap();
         let at = |port| SocketAddr::from(([127, 0, 0, 1], port));

@@ -5,19 +5,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use http::uri::Authority;
+use alse_ops::values::Origin;
 use serde::Serialize;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::upstream::Upstream;
+use crate::upstream::{Dialer, Upstream};
 
 /// The share of a full load that a slow start begins at.
 const FIRST_WEIGHT: f64 = 0.1;
 const DOWN: u64 = u64::MAX;
 
 pub(super) struct Replica {
-    pub name: Authority,
     pub upstream: Upstream,
     pub went_down: Notify,
     pub removed: CancellationToken,
@@ -34,9 +33,15 @@ pub struct ReplicaStatus {
 }
 
 impl Replica {
-    pub fn new(name: Authority, address: SocketAddr) -> Self {
+    pub fn new(origin: Origin, address: SocketAddr) -> Self {
         let (went_down, removed, in_flight) = Default::default();
-        Self { name, upstream: Upstream::new(address), went_down, removed, in_flight, warm_at: DOWN.into() }
+        Self {
+            upstream: Upstream::new(Dialer { address, origin }),
+            went_down,
+            removed,
+            in_flight,
+            warm_at: DOWN.into(),
+        }
     }
 
     pub fn is_up(&self) -> bool {
@@ -67,7 +72,7 @@ impl Replica {
 
     pub fn status(&self) -> ReplicaStatus {
         ReplicaStatus {
-            address: self.upstream.address,
+            address: self.upstream.dialer.address,
             in_service: self.is_up(),
             in_flight: self.in_flight.load(Relaxed),
         }
@@ -97,7 +102,7 @@ mod tests {
     #[test]
     fn a_slow_start_takes_a_tenth_of_a_share_at_first_and_a_whole_one_at_its_end() {
         let (replica, slow_start) = (
-            Arc::new(Replica::new(Authority::from_static("a"), ([127, 0, 0, 1], 1).into())),
+            Arc::new(Replica::new(Origin::plain("a".parse().unwrap()), ([127, 0, 0, 1], 1).into())),
             Duration::from_secs(10),
         );
         let _request = InFlight::new(&replica);

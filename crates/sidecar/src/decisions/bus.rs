@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use alse_ops::security::identity::client_config;
 pub use async_nats::ServerAddr;
 use async_nats::{ConnectOptions, Event};
 use futures_util::StreamExt;
@@ -60,7 +61,11 @@ impl Decisions {
             }
             std::future::ready(())
         };
-        let options = options.name("alse").subscription_capacity(MOST_WAITING).event_callback(follow);
+        let options = options
+            .tls_client_config(client_config(&[]))
+            .name("alse")
+            .subscription_capacity(MOST_WAITING)
+            .event_callback(follow);
         let client = options.connect(&bus.server).await?;
         let (mut messages, mut complained) = (client.subscribe(bus.subject.clone()).await?, None::<Instant>);
         while let Some(message) = messages.next().await {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use alse_ops::api::grpc_routes;
+use alse_ops::security::access::Caller;
 use axum::Router;
 use tonic::{Request, Response, Status};
 
@@ -10,7 +11,7 @@ use super::proto::gate_server::{Gate, GateServer};
 use super::proto::{
     CompleteRequest, Decision, Event, FirstTokenRequest, LeaseState, Published, ShouldShedRequest,
 };
-use super::{Decisions, Invalid, LARGEST_CALL};
+use super::{Decisions, LARGEST_CALL};
 
 pub(super) fn routes(decisions: Arc<Decisions>) -> Router {
     grpc_routes(GateServer::new(Grpc(decisions)).max_decoding_message_size(LARGEST_CALL))
@@ -18,15 +19,15 @@ pub(super) fn routes(decisions: Arc<Decisions>) -> Router {
 
 struct Grpc(Arc<Decisions>);
 
-fn reply<T>(answer: Result<T, Invalid>) -> Result<Response<T>, Status> {
-    Ok(Response::new(answer?))
+fn reply<T>(answer: Result<T, impl Into<Status>>) -> Result<Response<T>, Status> {
+    answer.map(Response::new).map_err(Into::into)
 }
 
 #[tonic::async_trait]
 impl Gate for Grpc {
     async fn should_shed(&self, call: Request<ShouldShedRequest>) -> Result<Response<Decision>, Status> {
-        let (metadata, _, call) = call.into_parts();
-        reply(self.0.should_shed(call, &metadata.into_headers()).await)
+        let (caller, (metadata, _, call)) = (Caller::of(&call), call.into_parts());
+        reply(self.0.should_shed(call, &caller, &metadata.into_headers()).await)
     }
 
     async fn first_token(&self, call: Request<FirstTokenRequest>) -> Result<Response<LeaseState>, Status> {
@@ -38,6 +39,6 @@ impl Gate for Grpc {
     }
 
     async fn publish(&self, event: Request<Event>) -> Result<Response<Published>, Status> {
-        reply(self.0.publish(Ok(event.into_inner())))
+        reply(self.0.publish_for(&Caller::of(&event), Ok(event.into_inner())))
     }
 }

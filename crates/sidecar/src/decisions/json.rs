@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use alse_ops::api::{read, refuse_browsers};
+use alse_ops::api::read;
+use alse_ops::security::access::Caller;
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
-use axum::middleware::map_request;
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use http::{HeaderMap, header::CONTENT_TYPE};
 
 use super::{Decisions, LARGEST_CALL};
@@ -18,8 +18,8 @@ pub(super) fn routes(decisions: Arc<Decisions>) -> Router {
     Router::new()
         .route(
             "/v1/should_shed",
-            post(async |api: Api, headers: HeaderMap, body: Bytes| {
-                api.should_shed(read(&body)?, &headers).await.map(Json)
+            post(async |api: Api, caller: Extension<Caller>, headers: HeaderMap, body: Bytes| {
+                api.should_shed(read(&body)?, &caller, &headers).await.map(Json)
             }),
         )
         .route(
@@ -27,8 +27,12 @@ pub(super) fn routes(decisions: Arc<Decisions>) -> Router {
             post(async |api: Api, body: Bytes| api.first_token(&read(&body)?).map(Json)),
         )
         .route("/v1/complete", post(async |api: Api, body: Bytes| api.complete(&read(&body)?).map(Json)))
-        .route("/v1/events", post(async |api: Api, body: Bytes| api.publish(read(&body)).map(Json)))
-        .route_layer(map_request(refuse_browsers))
+        .route(
+            "/v1/events",
+            post(async |api: Api, caller: Extension<Caller>, body: Bytes| {
+                api.publish_for(&caller, read(&body)).map(Json)
+            }),
+        )
         .route(
             "/openapi.json",
             get(([(CONTENT_TYPE, "application/json")], include_str!("../../api/openapi.json"))),

@@ -11,8 +11,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use alse_layer::{Arrival, Gate, Leases, Policy};
-use alse_ops::api::Invalid;
+use alse_ops::api::{Invalid, Rejection};
 use alse_ops::audit::Entry;
+use alse_ops::security::access::Caller;
 use alse_shed::{Outcome, Priority, Reason, Recent, Refusal};
 use axum::Router;
 use http::HeaderMap;
@@ -76,7 +77,13 @@ impl Decisions {
         json::routes(Arc::clone(self)).merge(grpc::routes(Arc::clone(self)))
     }
 
-    async fn should_shed(&self, call: ShouldShedRequest, headers: &HeaderMap) -> Result<Decision, Invalid> {
+    async fn should_shed(
+        &self,
+        call: ShouldShedRequest,
+        caller: &Caller,
+        headers: &HeaderMap,
+    ) -> Result<Decision, Rejection> {
+        caller.act_for(call.tenant_id.as_deref())?;
         let policy = self.gate.policy();
         let priority = parse("priority", &call.priority, "critical, high, normal or low", |name| {
             Priority::from_name(name.as_bytes())
@@ -170,6 +177,16 @@ impl Decisions {
         slot.set_outcome(outcome.unwrap_or(Outcome::Success));
         slot.set_tokens(call.tokens_used.unwrap_or(slot.tokens()));
         Ok(LeaseState { was_open: true })
+    }
+
+    fn publish_for(&self, caller: &Caller, event: Result<Event, Invalid>) -> Result<Published, Rejection> {
+        if let (Some(own), Ok(Event { lineage_id, .. })) = (&caller.tenants, &event) {
+            let owner = own
+                .iter()
+                .find(|tenant| self.gate.is_lineage_open_to(lineage_id.as_bytes(), tenant.as_bytes()));
+            caller.act_for(owner.map(String::as_str))?;
+        }
+        Ok(self.publish(event)?)
     }
 
     /// Counts it, whether or not it could be read.

@@ -1,16 +1,21 @@
-//! Opens TCP connections to a replica.
+//! Opens connections to a replica.
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
 
+use alse_ops::client::{self, Speaking, Stream};
+use alse_ops::values::Origin;
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
 
-pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) struct Dialer {
+    pub address: SocketAddr,
+    /// The name that it was found by.
+    pub origin: Origin,
+}
 
-pub(crate) async fn dial(address: SocketAddr) -> io::Result<TokioIo<TcpStream>> {
-    let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
-    stream.set_nodelay(true)?;
-    Ok(TokioIo::new(stream))
+impl Dialer {
+    pub async fn dial(&self, speaking: Speaking) -> io::Result<TokioIo<Stream>> {
+        let name = self.origin.is_secure.then(|| self.origin.authority.host());
+        client::connect(self.address, name, speaking).await.map(TokioIo::new)
+    }
 }

@@ -1,15 +1,15 @@
 //! A pool of HTTP/1.1 connections, each carrying one request at a time.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use alse_ops::client::Speaking;
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use parking_lot::Mutex;
 
-use super::{Claim, Download, Miss, dial, retry, spare_copy};
+use super::{Claim, Dialer, Download, Miss, retry, spare_copy};
 use crate::failure::Failure;
 use crate::upload::{Upload, UploadWatch};
 
@@ -39,7 +39,7 @@ impl Lease {
 impl Pool {
     pub async fn send(
         self: &Arc<Self>,
-        address: SocketAddr,
+        dialer: &Dialer,
         mut request: Request<Upload>,
     ) -> Result<Response<Download>, Miss> {
         let upload = request.body().watch();
@@ -50,7 +50,7 @@ impl Pool {
                 Err(error) => request = retry(error, spare)?,
             }
         }
-        let mut sender = match Box::pin(connect(address)).await {
+        let mut sender = match Box::pin(connect(dialer)).await {
             Ok(sender) => sender,
             Err(failure) => return Err(Miss::unsent(failure, request)),
         };
@@ -82,8 +82,8 @@ impl Pool {
     }
 }
 
-async fn connect(address: SocketAddr) -> Result<SendRequest<Upload>, Failure> {
-    let (sender, connection) = handshake(dial(address).await?).await?;
+async fn connect(dialer: &Dialer) -> Result<SendRequest<Upload>, Failure> {
+    let (sender, connection) = handshake(dialer.dial(Speaking::Anything).await?).await?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender)
 }

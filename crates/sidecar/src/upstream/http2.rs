@@ -2,18 +2,17 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 
+use alse_ops::client::{CONNECT_TIMEOUT, Speaking};
 use http::{Request, Response};
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::TokioExecutor;
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
-use super::dial::CONNECT_TIMEOUT;
-use super::{Claim, Download, Miss, dial, retry, spare_copy};
+use super::{Claim, Dialer, Download, Miss, retry, spare_copy};
 use crate::failure::Failure;
 use crate::upload::Upload;
 
@@ -33,20 +32,16 @@ struct Connection {
 }
 
 impl Pool {
-    pub async fn send(
-        &self,
-        address: SocketAddr,
-        request: Request<Upload>,
-    ) -> Result<Response<Download>, Miss> {
+    pub async fn send(&self, dialer: &Dialer, request: Request<Upload>) -> Result<Response<Download>, Miss> {
         let spare = spare_copy(&request);
-        let (mut connection, request) = self.for_request(address, request).await?;
+        let (mut connection, request) = self.for_request(dialer, request).await?;
         let response = match connection.sender.clone().try_send_request(request).await {
             Ok(response) => response,
             Err(error) => {
                 if is_going_away(error.error()) {
                     self.0.lock().await.retain(|other| !Arc::ptr_eq(other, &connection));
                 }
-                let (fresh, request) = self.for_request(address, retry(error, spare)?).await?;
+                let (fresh, request) = self.for_request(dialer, retry(error, spare)?).await?;
                 connection = fresh;
                 connection.sender.clone().send_request(request).await?
             }
@@ -56,16 +51,16 @@ impl Pool {
 
     async fn for_request(
         &self,
-        address: SocketAddr,
+        dialer: &Dialer,
         request: Request<Upload>,
     ) -> Result<(Arc<Connection>, Request<Upload>), Miss> {
-        match self.with_room(address).await {
+        match self.with_room(dialer).await {
             Ok(connection) => Ok((connection, request)),
             Err(failure) => Err(Miss::unsent(failure, request)),
         }
     }
 
-    async fn with_room(&self, address: SocketAddr) -> Result<Arc<Connection>, Failure> {
+    async fn with_room(&self, dialer: &Dialer) -> Result<Arc<Connection>, Failure> {
         let mut connections = timeout(CONNECT_TIMEOUT, self.0.lock()).await.map_err(io::Error::from)?;
         connections.retain(|connection| !connection.sender.is_closed());
         let has_room = |connection: &&Arc<Connection>| {
@@ -74,7 +69,7 @@ impl Pool {
         if let Some(connection) = connections.iter().find(has_room) {
             return Ok(Arc::clone(connection));
         }
-        let connection = Arc::new(connect(address).await?);
+        let connection = Arc::new(connect(dialer).await?);
         connections.push(Arc::clone(&connection));
         Ok(connection)
     }
@@ -86,12 +81,12 @@ fn is_going_away(error: &hyper::Error) -> bool {
         .is_some_and(h2::Error::is_go_away)
 }
 
-async fn connect(address: SocketAddr) -> Result<Connection, Failure> {
+async fn connect(dialer: &Dialer) -> Result<Connection, Failure> {
     let (sender, mut connection) = Builder::new(TokioExecutor::new())
         .initial_max_send_streams(0)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .handshake(dial(address).await?)
+        .handshake(dialer.dial(Speaking::Http2).await?)
         .await?;
     let (publish, mut max_streams) = watch::channel(0);
     tokio::spawn(async move {

@@ -8,7 +8,6 @@ mod http1;
 mod http2;
 
 use std::any::Any;
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -19,14 +18,14 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use hyper::client::conn::TrySendError;
 
-pub(crate) use self::dial::dial;
+pub(crate) use self::dial::Dialer;
 use crate::balancer::InFlight;
 use crate::failure::Failure;
 use crate::snapshots::Recording;
 use crate::upload::Upload;
 
 pub(crate) struct Upstream {
-    pub address: SocketAddr,
+    pub dialer: Dialer,
     http1: Arc<http1::Pool>,
     http2: http2::Pool,
 }
@@ -50,16 +49,16 @@ impl From<hyper::Error> for Miss {
 }
 
 impl Upstream {
-    pub fn new(address: SocketAddr) -> Self {
-        Self { address, http1: Arc::default(), http2: http2::Pool::default() }
+    pub fn new(dialer: Dialer) -> Self {
+        Self { dialer, http1: Arc::default(), http2: http2::Pool::default() }
     }
 
     /// In the request's own version of HTTP.
     pub async fn send(&self, request: Request<Upload>) -> Result<Response<Download>, Miss> {
         if request.version() == Version::HTTP_2 {
-            Box::pin(self.http2.send(self.address, request)).await
+            Box::pin(self.http2.send(&self.dialer, request)).await
         } else {
-            self.http1.send(self.address, request).await
+            self.http1.send(&self.dialer, request).await
         }
     }
 

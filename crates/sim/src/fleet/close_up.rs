@@ -11,11 +11,11 @@ use alse_shed::Priority;
 use super::{Demand, Fleet};
 use crate::{Autoscaler, Autoscaling, Clients, Phase, Scenario, Work};
 
-const TARGET: f64 = 0.5;
-const MEAN_WORK: f64 = 0.1;
-const WORKERS_EACH: u32 = 4;
+pub(super) const TARGET: f64 = 0.5;
+pub(super) const MEAN_WORK: f64 = 0.1;
+pub(super) const WORKERS_EACH: u32 = 4;
 /// Requests a second that such a replica serves inside the target, with none refused.
-const REPLICA_RATE: f64 = 0.85 * WORKERS_EACH as f64 / MEAN_WORK;
+pub(super) const REPLICA_RATE: f64 = 0.85 * WORKERS_EACH as f64 / MEAN_WORK;
 const MOST_REPLICAS: f64 = 25.0;
 const CRITICAL_SHARE: f64 = 0.1;
 const MINUTES_BEFORE: usize = 20;

@@ -2,20 +2,20 @@
 
 mod close_up;
 mod model;
+mod regions;
 mod replay;
+mod replicas;
 mod rules;
 mod sample;
 
-use std::collections::VecDeque;
-
 use alse_scale::{Planner, Sample, Settings};
 use jiff::{SignedDuration, Timestamp};
-use rand::{Rng, SeedableRng, rngs::SmallRng};
-use rand_distr::StandardNormal;
 
 pub use self::close_up::{CloseUp, Outcome};
 pub use self::model::Replica;
+pub use self::regions::{Loss, Regions, Sharing};
 pub use self::replay::{Replay, Row};
+use self::replicas::Replicas;
 pub(crate) use self::rules::Stabiliser;
 pub use self::rules::{Rule, hpa_proposal};
 pub use self::sample::sample_demand;
@@ -87,50 +87,11 @@ impl Fleet {
 
     /// `decide` gets each minute's number and sample, and may alter the fleet's size from the next minute.
     pub fn run(&self, demand: &Demand, mut decide: impl FnMut(usize, &Sample) -> u32) -> Run {
-        let Settings { min, max, startup, .. } = self.settings;
-        let mut rng = SmallRng::seed_from_u64(0);
-        let mut noise = |size: f64| (1.0 + size * rng.sample::<f64, _>(StandardNormal)).max(0.5);
-        let first = demand.minutes.iter().flatten().next().unwrap_or(&0.0);
-        let mut ready = ((1.5 * first / self.replica.capacity).ceil() as u32).clamp(min, max);
-        // The minute at which each starting replica will serve.
-        let mut starting: VecDeque<usize> = VecDeque::new();
-        let mut run = Run::default();
+        let mut replicas = Replicas::new(self, *demand.minutes.iter().flatten().next().unwrap_or(&0.0));
         for (minute, &offered) in demand.minutes.iter().enumerate() {
-            while starting.pop_front_if(|at| *at <= minute).is_some() {
-                ready += 1;
-            }
-            let safe = f64::from(ready) * self.replica.capacity;
-            let shed =
-                offered.map(|offered| if self.sheds || ready == 0 { (offered - safe).max(0.0) } else { 0.0 });
-            let load = offered.zip(shed).map(|(offered, shed)| (offered - shed) / f64::from(ready.max(1)));
-            let latency = load.map(|load| self.replica.latency(load) * noise(Replica::LATENCY_NOISE));
-            run.met.push(latency.map(|latency| latency <= 1.0 && shed == Some(0.0)));
-            run.paid.push(ready + starting.len() as u32);
-
-            let retried =
-                offered.zip(shed).map_or(0.0, |(offered, shed)| retried(offered, shed, self.retries));
-            let sample = Sample {
-                time: demand.time(minute + 1),
-                ready: Some(ready),
-                starting: Some(starting.len() as u32),
-                offered: offered.map(|offered| offered + retried),
-                shed: shed.map(|shed| shed + retried),
-                latency: latency
-                    .zip(self.settings.objective.latency())
-                    .map(|(latency, target)| latency * target.as_secs_f64()),
-                cpu: load.map(|load| self.replica.utilisation(load).min(1.0)),
-                ..Sample::default()
-            };
-            let wanted = decide(minute, &sample).clamp(min, max);
-            ready = ready.min(wanted);
-            starting.resize((wanted - ready) as usize, minute + 1 + startup.as_secs().div_ceil(60) as usize);
+            let sample = replicas.serve(demand.time(minute + 1), offered);
+            replicas.resize(decide(minute, &sample));
         }
-        run
+        replicas.run
     }
-}
-
-/// The retries a second, when `shed` of `offered` requests fail their first attempt and all `retries` after it.
-fn retried(offered: f64, shed: f64, retries: u32) -> f64 {
-    let refused = (shed / offered.max(f64::MIN_POSITIVE)).powf(1.0 / f64::from(retries + 1));
-    (1..=retries).map(|attempt| offered * refused.powf(attempt.into())).sum()
 }

@@ -1,0 +1,11 @@
+//! `alse allocate`: the outer loop. Internal: no stability promise. `docs/allocate.md` is the manual.
+
+mod books;
+pub mod config;
+mod daemon;
+mod ledger;
+mod plan;
+
+pub use books::{Books, Shares};
+pub use daemon::run;
+pub use plan::Plan;

@@ -1,0 +1,7 @@
+//! Access control, overrides and stored state, with no outside program.
+
+mod access;
+mod overrides;
+mod state;
+
+const ALSE: &str = env!("CARGO_BIN_EXE_alse");

@@ -1,0 +1,51 @@
+//! Tells an allocator what each tenant wants of this gate, and takes its grants as contracts.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use alse_layer::{Contract, Gate};
+use alse_ops::grants::{AllocatorOptions, Report, Traffic};
+use alse_ops::health::Dependency;
+
+const SOONEST: Duration = Duration::from_millis(500);
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+const LEAST_RATE: f64 = 0.001;
+
+pub(crate) async fn follow(gate: Gate, name: String, options: AllocatorOptions, allocator: &Dependency) {
+    let Some(client) = allocator.note(alse_ops::client::client().map_err(Into::into)) else { return };
+    let (mut before, mut pause, mut held) =
+        (gate.wanted_by_tenant(), SOONEST, BTreeMap::<String, f64>::new());
+    loop {
+        let since = Instant::now();
+        tokio::time::sleep(pause).await;
+        let after = gate.wanted_by_tenant();
+        let rate = |(tenant, total): (&String, &u64)| {
+            (
+                tenant.clone(),
+                (total - before.get(tenant).unwrap_or(&0)) as f64 / since.elapsed().as_secs_f64(),
+            )
+        };
+        let traffic = Traffic {
+            name: name.clone(),
+            tenants: after.iter().map(rate).filter(|&(_, rate)| rate > 0.0).collect(),
+        };
+        before = after;
+        let Some((grant, expires)) =
+            allocator.note(options.ask(&client, Report { gate: Some(traffic), ..Report::default() }).await)
+        else {
+            pause = RETRY_AFTER;
+            continue;
+        };
+        for released in held.keys().filter(|tenant| !grant.tenants.contains_key(*tenant)) {
+            gate.contracts().grant(released.as_bytes(), Contract::default());
+        }
+        let until = gate.now() + expires.saturating_duration_since(Instant::now());
+        for (tenant, rate) in &grant.tenants {
+            gate.contracts().grant(
+                tenant.as_bytes(),
+                Contract { requests: Some(rate.max(LEAST_RATE)), until, ..Contract::default() },
+            );
+        }
+        (held, pause) = (grant.tenants, Duration::from_millis(grant.report_in_ms).max(SOONEST));
+    }
+}
