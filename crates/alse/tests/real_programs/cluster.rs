@@ -1,5 +1,6 @@
 //! A Kubernetes control plane with RBAC on, ALSE's shipped manifests, and a stand-in for the kubelet.
 
+use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::time::Duration;
 
@@ -37,6 +38,20 @@ fn kubeconfig(api_server: &Server, token: &str, namespace: &str) -> Value {
 
 impl Cluster {
     pub async fn start() -> Self {
+        let cluster = Self::empty().await;
+        for file in ["crd", "rbac"] {
+            stdout_of(
+                cluster.command("apply -f").arg(in_repository(&format!("deploy/kubernetes/{file}.yaml"))),
+            );
+        }
+        let is_served = async || cluster.command("get adaptivescalers").output().unwrap().status.success();
+        eventually("the resource is served", is_served).await;
+        cluster.log_in("alse", "alse");
+        cluster
+    }
+
+    /// With nothing of ALSE's in it.
+    pub async fn empty() -> Self {
         let (etcd, site) = (Server::etcd().await, Site::new(ALSE));
         let mut api_server = Server::new(&format!(
             "kube-apiserver --etcd-servers={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1
@@ -61,17 +76,19 @@ impl Cluster {
         let client = Client::try_from(serde_json::from_value::<Kubeconfig>(admin).unwrap()).unwrap();
         let mut kubelet = JoinSet::new();
         kubelet.spawn(make_pods_ready(Api::default_namespaced(client.clone())));
-        let cluster = Self { api_server, client, site, _others: (etcd, manager, kubelet) };
-        for file in ["crd", "rbac"] {
-            stdout_of(
-                cluster.command("apply -f").arg(in_repository(&format!("deploy/kubernetes/{file}.yaml"))),
-            );
-        }
-        let is_served = async || cluster.command("get adaptivescalers").output().unwrap().status.success();
-        eventually("the resource is served", is_served).await;
-        let token = cluster.kubectl("create token alse --namespace alse");
-        cluster.site.write("alse.json", kubeconfig(&cluster.api_server, token.trim(), "alse").to_string());
-        cluster
+        Self { api_server, client, site, _others: (etcd, manager, kubelet) }
+    }
+
+    /// Writes a kubeconfig for a service account, and returns its path.
+    pub fn log_in(&self, account: &str, namespace: &str) -> PathBuf {
+        let token = self.kubectl(&format!("create token {account} --namespace {namespace}"));
+        let name = format!("{account}.json");
+        self.site.write(&name, kubeconfig(&self.api_server, token.trim(), namespace).to_string());
+        self.site.path(&name)
+    }
+
+    pub fn admin_kubeconfig(&self) -> PathBuf {
+        self.site.path("admin.json")
     }
 
     /// It runs as its own service account.

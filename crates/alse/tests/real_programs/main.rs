@@ -4,6 +4,7 @@ mod allocators;
 mod cluster;
 mod dashboard;
 mod decisions;
+mod deployment;
 mod fleet;
 mod gateways;
 mod history;
@@ -137,6 +138,19 @@ fn main() {
             allocators::leaders,
         ),
         trial_with(&[], "allocators::grants_bound_a_scaler_and_a_gate_until_they_lapse", allocators::grants),
+        trial_with(&["helm"], "deployment::the_chart_lints_and_renders_valid_configs", deployment::chart),
+        trial_with(
+            &["helm", "etcd", "kube-apiserver", "kube-controller-manager", "kubectl"],
+            "deployment::the_chart_installs_scales_and_changes_policy_in_place",
+            deployment::install,
+        ),
+        trial_with(&["promtool"], "deployment::each_alert_fires_only_when_it_should", deployment::alerts),
+        trial_with(
+            &["prometheus", "prometheus-alertmanager"],
+            "deployment::alerts_reach_alertmanager_and_every_panel_has_data",
+            deployment::monitoring,
+        ),
+        trial_with(&["k6"], "deployment::the_k6_spike_passes_only_behind_a_gate", deployment::spike),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

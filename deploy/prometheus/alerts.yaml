@@ -1,0 +1,98 @@
+# Gates that share `namespace`, `job` and `service`, or lack them alike, are taken to guard one service.
+# Rates over 2 minutes need a scrape at least every 30 s.
+groups:
+  - name: alse
+    rules:
+      - record: service:alse_requests:rate2m
+        expr: sum by (namespace, job, service) (rate(alse_requests_total[2m]))
+
+      # With no traffic there is no sample, since one NaN would spoil every average below.
+      - record: service:alse_shed:ratio_rate2m
+        expr: |
+          sum by (namespace, job, service) (rate(alse_requests_total{shedded="true"}[2m]))
+            / (service:alse_requests:rate2m > 0)
+
+      - record: service:alse_requests_queued:avg2m
+        expr: |
+          sum by (namespace, job, service) (avg_over_time(alse_requests_queued[2m]))
+            and service:alse_shed:ratio_rate2m
+
+      - record: service:alse_shed_by_queued:product
+        expr: service:alse_shed:ratio_rate2m * service:alse_requests_queued:avg2m
+
+      # Pearson's r. Where either is flat it would be rounding error, so there is no sample.
+      - record: service:alse_shed_by_queued:correlation30m
+        expr: |
+          (
+            avg_over_time(service:alse_shed_by_queued:product[30m])
+              - avg_over_time(service:alse_shed:ratio_rate2m[30m]) * avg_over_time(service:alse_requests_queued:avg2m[30m])
+          )
+            / (stddev_over_time(service:alse_shed:ratio_rate2m[30m]) > 0.01)
+            / (stddev_over_time(service:alse_requests_queued:avg2m[30m]) > 0.1)
+
+      - alert: AlseTenantShed
+        expr: |
+          sum by (namespace, job, service, tenant) (rate(alse_requests_total{shedded="true"}[2m]))
+            / sum by (namespace, job, service, tenant) (rate(alse_requests_total[2m]))
+            > 0.2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the requests of {{ $labels.tenant }} are refused."
+          runbook: docs/runbook.md#alsetenantshed
+
+      # Shedding also ends when replicas arrive. What tells the two apart is that the target is missed.
+      - alert: AlseSheddingStoppedInSurge
+        expr: |
+          service:alse_shed:ratio_rate2m == 0
+            and max_over_time(service:alse_shed:ratio_rate2m[1h]) > 0.01
+            and service:alse_requests:rate2m > 1.5 * avg_over_time(service:alse_requests:rate2m[6h])
+            and on (namespace, job, service) alse_controller_error > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Shedding has stopped, though the surge goes on and the target is missed.
+          runbook: docs/runbook.md#alsesheddingstoppedinsurge
+
+      - alert: AlseSignalStale
+        expr: alse_signal_stale == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The signal {{ $labels.signal }} is too old to count."
+          runbook: docs/runbook.md#alsesignalstale
+
+      - alert: AlseQuotaBinds
+        expr: |
+          sum by (namespace, job, service, reject_reason) (
+            rate(alse_requests_shedded_total{reject_reason=~"rate_quota|token_quota|tenant_budget|contract"}[2m])
+          ) > 0
+        for: 15m
+        labels: {severity: info, quota: requests}
+        annotations:
+          summary: "Requests keep being refused as {{ $labels.reject_reason }}."
+          runbook: docs/runbook.md#alsequotabinds
+
+      - alert: AlseQuotaBinds
+        expr: min by (namespace, job, service) (alse_scaler_condition{condition="WithinLimits"}) == 0
+        for: 15m
+        labels: {severity: warning, quota: replicas}
+        annotations:
+          summary: "{{ $labels.service }} needs more replicas than it can have."
+          runbook: docs/runbook.md#alsequotabinds
+
+      - alert: AlseSheddingFollowsQueue
+        expr: service:alse_shed_by_queued:correlation30m > 0.8 and service:alse_shed:ratio_rate2m > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Refusals rise and fall with the queue, so the service is short of capacity.
+          runbook: docs/runbook.md#alsesheddingfollowsqueue
+
+      - alert: AlseDependencyDown
+        expr: alse_dependency_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "ALSE is going on without {{ $labels.dependency }}."
+          runbook: docs/runbook.md#alsedependencydown
