@@ -27,6 +27,7 @@ pub struct Books {
 #[derive(Default)]
 pub(crate) struct Region {
     pub needs: Option<(Duration, Needs)>,
+    is_settled: bool,
     gates: HashMap<String, (Duration, BTreeMap<String, f64>)>,
 }
 
@@ -34,6 +35,8 @@ pub(crate) struct Region {
 pub struct Shares {
     pub claims: Vec<Claim>,
     pub grants: Vec<u32>,
+    /// Whether a region has been heard, and has had its due since it was last lost. Until then nothing is cut there.
+    pub is_settled: Vec<bool>,
     /// For each region, the tenants that are held back: what they want, and what they get, in requests a second.
     pub tenants: Vec<HashMap<String, [f64; 2]>>,
 }
@@ -46,6 +49,7 @@ impl Books {
     /// Regions get their time to report again, since they may have been reporting to another allocator.
     pub(crate) fn reopen(&mut self, now: Duration) {
         self.opened = now;
+        self.regions.iter_mut().for_each(|region| region.is_settled = false);
     }
 
     /// Returns the region's number.
@@ -88,6 +92,7 @@ impl Books {
             region.needs.take_if(|(then, _)| now > *then + patience);
             region.gates.retain(|_, (then, _)| now <= *then + patience);
         }
+        let was_settled: Vec<bool> = self.regions.iter().map(|region| region.is_settled).collect();
         let wanted: Vec<HashMap<&str, f64>> = self.regions.iter().map(Region::wanted).collect();
         let claim = |(index, terms): (usize, &Terms)| {
             let (floor, max, weight) = (terms.floor(time).ceil() as u32, terms.max() as u32, terms.weight());
@@ -113,6 +118,10 @@ impl Books {
         };
         let claims: Vec<Claim> = self.config.region.values().enumerate().map(claim).collect();
         let grants = allocator.step(&claims);
+        let settles = |index: usize| {
+            claims[index].now > 0 && (was_settled[index] || grants[index] >= allocator.due[index])
+        };
+        let is_settled: Vec<bool> = (0..grants.len()).map(settles).collect();
         let terms: HashMap<&str, [f64; 3]> = self
             .config
             .tenant
@@ -120,14 +129,21 @@ impl Books {
             .map(|(id, terms)| (id.as_str(), [terms.floor(time), terms.max(), terms.weight()]))
             .collect();
         let rate = |index: usize| {
-            Some(self.regions[index].needs.as_ref()?.1.replica_rate? * f64::from(grants[index].max(1)))
+            Some(
+                self.regions[index].needs.as_ref().filter(|_| is_settled[index])?.1.replica_rate?
+                    * f64::from(grants[index].max(1)),
+            )
         };
         let tenants = wanted
             .iter()
             .enumerate()
             .map(|(index, wanted)| hold_back(wanted, &terms, rate(index).unwrap_or(f64::INFINITY)))
             .collect();
-        Shares { claims, grants, tenants }
+        self.regions
+            .iter_mut()
+            .zip(&is_settled)
+            .for_each(|(region, &is_settled)| region.is_settled = is_settled);
+        Shares { claims, grants, is_settled, tenants }
     }
 }
 
@@ -216,5 +232,9 @@ mod tests {
         );
         assert_eq!(run(1_420..1_440, &["eu", "us"]).grants, [9, 1]);
         assert_eq!(run(1_440..1_460, &["us"]).grants, [0, 10]);
+        assert_eq!(
+            [1_460..1_461, 1_461..1_470].map(|minutes| run(minutes, &["eu", "us"]).is_settled[0]),
+            [false, true]
+        );
     }
 }

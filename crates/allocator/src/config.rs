@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use alse_ops::security::SecurityOptions;
 use alse_ops::value;
-use alse_ops::values::{Address, Amount, Count, Name, Ratio, Span, Weight};
+use alse_ops::values::{Address, Amount, Count, Name, Network, Ratio, Span, Weight};
 use alse_scale::allocation::Pool;
 use alse_store::etcd::Cluster;
 use anyhow::{Context, ensure};
@@ -44,6 +44,8 @@ pub(crate) struct Options {
     period: Option<Span>,
     pub etcd: Option<Cluster>,
     pub state: Option<PathBuf>,
+    #[serde(default)]
+    pub networks: Vec<Network>,
 }
 
 /// A region's are in replicas. A tenant's are in requests a second, in each region.

@@ -9,13 +9,14 @@ use alse_ops::api::read;
 use alse_ops::grants::{Grant, Report};
 use alse_ops::health::Dependency;
 use alse_ops::security::Security;
+use alse_ops::security::access::{Caller, Denied};
 use alse_scale::allocation::{Allocator, GRANT_PERIODS};
 use anyhow::Context;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use http::StatusCode;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -159,7 +160,18 @@ async fn plan(State(shared): State<Arc<Shared>>) -> Response {
     shared.plan().map_or_else(not_leading, |plan| Json(plan).into_response())
 }
 
-async fn grant(State(shared): State<Arc<Shared>>, body: Bytes) -> Response {
+async fn grant(
+    State(shared): State<Arc<Shared>>,
+    Extension(caller): Extension<Caller>,
+    body: Bytes,
+) -> Response {
+    let is_listed = |address| {
+        shared.books.lock().config.allocate.networks.iter().any(|network| network.0.contains(&address))
+    };
+    if caller.stranger_at.is_some_and(|address| !address.is_loopback() && !is_listed(address)) {
+        return Denied("reports are taken only from loopback, `networks` and principals".into())
+            .into_response();
+    }
     let filed = read::<Report>(&body)
         .and_then(|report| Ok((shared.books.lock().file(shared.origin.elapsed(), report.clone())?, report)));
     let (region, report) = match filed {
@@ -185,7 +197,7 @@ async fn grant(State(shared): State<Arc<Shared>>, body: Bytes) -> Response {
         ttl_ms,
         report_in_ms,
         replicas: shares.grants[region],
-        is_considered: shares.claims[region].now > 0,
+        is_considered: shares.is_settled[region],
         tenants,
     })
     .into_response()

@@ -34,7 +34,11 @@ pub struct Row {
 }
 
 impl Plan {
-    pub(crate) fn new(books: &Books, Shares { claims, grants, tenants }: &Shares, time: Timestamp) -> Self {
+    pub(crate) fn new(
+        books: &Books,
+        Shares { claims, grants, tenants, .. }: &Shares,
+        time: Timestamp,
+    ) -> Self {
         let (pool, weights, names) = (books.config.pool().size, traffic_weights(claims, grants), || {
             books.config.region.keys().cloned()
         });

@@ -19,7 +19,8 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use alse_guard::config::{Form, GateFlags, Options};
+use alse_guard::config::{Form, GateFlags, Options, without_secrets};
+use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
 /// Keeps a service inside its latency target.
@@ -92,7 +93,15 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    match run(Cli::parse().command) {
+    let cli = match Cli::try_parse() {
+        Err(error) if error.kind() == ErrorKind::ValueValidation => {
+            let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+            eprint!("{}", without_secrets(error.to_string(), &words.join("\n")));
+            return ExitCode::from(2);
+        }
+        parsed => parsed.unwrap_or_else(|error| error.exit()),
+    };
+    match run(cli.command) {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever read the output, such as `head`, has seen enough.
         Err(error)

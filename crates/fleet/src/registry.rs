@@ -47,6 +47,10 @@ impl Registry {
                 _ => {}
             }
         }
+        ensure!(
+            known.rollout.live == 0 || orders.rollout != Rollout::default(),
+            "etcd has lost the fleet's policy: push it again"
+        );
         let Rollout { live, canary, .. } = orders.rollout;
         for number in
             [live].into_iter().chain(canary.map(|canary| canary.number)).filter(|&number| number > 0)

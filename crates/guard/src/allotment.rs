@@ -1,9 +1,8 @@
 //! Tells an allocator what each tenant wants of this gate, and takes its grants as contracts.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use alse_layer::{Contract, Gate};
+use alse_layer::Gate;
 use alse_ops::grants::{AllocatorOptions, Report, Traffic};
 use alse_ops::health::Dependency;
 
@@ -13,8 +12,7 @@ const LEAST_RATE: f64 = 0.001;
 
 pub(crate) async fn follow(gate: Gate, name: String, options: AllocatorOptions, allocator: &Dependency) {
     let Some(client) = allocator.note(alse_ops::client::client().map_err(Into::into)) else { return };
-    let (mut before, mut pause, mut held) =
-        (gate.wanted_by_tenant(), SOONEST, BTreeMap::<String, f64>::new());
+    let (mut before, mut pause) = (gate.wanted_by_tenant(), SOONEST);
     loop {
         let since = Instant::now();
         tokio::time::sleep(pause).await;
@@ -36,16 +34,9 @@ pub(crate) async fn follow(gate: Gate, name: String, options: AllocatorOptions, 
             pause = RETRY_AFTER;
             continue;
         };
-        for released in held.keys().filter(|tenant| !grant.tenants.contains_key(*tenant)) {
-            gate.contracts().grant(released.as_bytes(), Contract::default());
-        }
-        let until = gate.now() + expires.saturating_duration_since(Instant::now());
-        for (tenant, rate) in &grant.tenants {
-            gate.contracts().grant(
-                tenant.as_bytes(),
-                Contract { requests: Some(rate.max(LEAST_RATE)), until, ..Contract::default() },
-            );
-        }
-        (held, pause) = (grant.tenants, Duration::from_millis(grant.report_in_ms).max(SOONEST));
+        let id = |label: &str| if label == "(none)" { Box::default() } else { label.as_bytes().into() };
+        let rates = grant.tenants.iter().map(|(label, rate)| (id(label), rate.max(LEAST_RATE))).collect();
+        gate.contracts().allot(rates, gate.now() + expires.saturating_duration_since(Instant::now()));
+        pause = Duration::from_millis(grant.report_in_ms).max(SOONEST);
     }
 }

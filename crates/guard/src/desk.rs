@@ -60,16 +60,15 @@ impl Desk {
     }
 
     async fn lift(&self, id: String, author: String) -> anyhow::Result<Answer> {
-        let was_own =
-            self.steward.change_overrides(|own| own.extract_if(.., |own| own.rule.id() == id).count() > 0);
-        let lifted = match &self.member {
-            Some(member) => {
-                Overruling::Lift { id: id.clone() }.answer(&member.registry, author.clone()).await.map(drop)
-            }
-            None => Err(anyhow::anyhow!("there is no override {id:?}")),
-        };
-        lifted.or_else(|error| if was_own { Ok(()) } else { Err(error) })?;
-        let done = format!("{id} is lifted");
+        let ([was_own, was_shared], mut done) = (self.steward.lift(&id), format!("{id} is lifted"));
+        match async { Overruling::Lift { id: id.clone() }.answer(self.registry()?, author.clone()).await }
+            .await
+        {
+            Err(error) if was_shared => done += &format!(" on this gate alone, because of {error:#}"),
+            Err(error) if self.member.is_some() && !was_own => return Err(error),
+            Err(_) => ensure!(was_own, "there is no override {id:?}"),
+            Ok(_) => {}
+        }
         self.steward.parts.security.note_change(&author, done.clone());
         Ok(Answer::Done(done))
     }

@@ -8,7 +8,6 @@ use alse_fleet::{Orders, Registry};
 use alse_ops::health::Dependency;
 use alse_store::Place;
 use tokio::time::{Instant, sleep, timeout};
-use tracing::warn;
 
 use crate::steward::{Standing, Steward};
 
@@ -22,29 +21,32 @@ const JUDGES: usize = 2;
 pub(crate) struct Member {
     pub registry: Registry,
     pub etcd: Dependency,
+    pub cache: Dependency,
     pub steward: Arc<Steward>,
 }
 
 impl Member {
     /// Starts from the last good orders, for as long as etcd has no others.
     pub async fn recall(&self, cache: &mut Place) -> Orders {
-        let orders: Orders =
-            cache.load().await.inspect_err(|error| warn!("{error:#}")).ok().flatten().unwrap_or_default();
+        let orders: Orders = self.cache.note(cache.load().await).flatten().unwrap_or_default();
         self.steward.obey(orders.clone());
         orders
     }
 
     pub async fn follow(&self, mut known: Orders, mut cache: Place) {
+        let mut unsaved = None;
         loop {
             let Some((orders, revision)) = self.etcd.note(self.registry.orders(&known).await) else {
                 sleep(RETRY_AFTER).await;
                 continue;
             };
-            if orders != known
-                && self.steward.obey(orders.clone())
-                && let Err(error) = cache.save(&orders).await
+            if orders != known && self.steward.obey(orders.clone()) {
+                unsaved = Some(orders.clone());
+            }
+            if let Some(good) = &unsaved
+                && self.cache.note(cache.save(good).await).is_some()
             {
-                warn!("{error:#}");
+                unsaved = None;
             }
             known = orders;
             if let Ok(Err(_)) = timeout(READ_EVERY, self.registry.until_changed(revision)).await {
@@ -60,8 +62,8 @@ impl Member {
             (Presence { name: self.steward.name.clone(), ..Presence::default() }, None, gate.score());
         let mut chosen_gates = 1;
         loop {
-            let (Standing { bundle, rejected, canary }, score, target) =
-                (self.steward.standing(), gate.score(), gate.policy().settings.target);
+            let (Standing { bundle, rejected, canary, yardstick: target }, score) =
+                (self.steward.standing(), gate.score());
             let trial = canary.map(|(canary, _)| canary.number);
             if trial.is_some() && presence.trial == trial {
                 presence.add_window([&before, &score], target.latency, target.percentile.quantile());

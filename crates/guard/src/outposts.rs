@@ -36,6 +36,7 @@ impl Outposts {
                 Member {
                     registry: alse_fleet::Registry::new(cluster)?,
                     etcd: dependency("etcd")?,
+                    cache: dependency("policy_cache")?,
                     steward: Arc::clone(&steward),
                 }
                 .into(),
@@ -106,6 +107,7 @@ impl Outposts {
     pub fn status(&self) -> Value {
         json!({
             "etcd": self.member.as_ref().and_then(|member| member.etcd.error()),
+            "policy_cache": self.member.as_ref().and_then(|member| member.cache.error()),
             "state": self.state.as_ref().and_then(|(_, store)| store.error()),
             "allocator": self.allocator.as_ref().and_then(|(_, allocator)| allocator.error()),
         })

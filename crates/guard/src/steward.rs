@@ -7,6 +7,7 @@ use alse_fleet::{Canary, Orders, Override, Rule};
 use alse_gateway::Xds;
 use alse_layer::{Gate, Policy, Ruling};
 use alse_ops::security::Security;
+use alse_shed::Target;
 use alse_sidecar::auditor::Auditor;
 use alse_signals::Signals;
 use anyhow::{Context, ensure};
@@ -45,9 +46,12 @@ struct Layers {
     bundle: Option<(u32, String)>,
     rejected: Option<String>,
     shadow: Option<u32>,
+    yardstick: Option<Target>,
     /// Before overrides.
     policy: Policy,
     own_overrides: Vec<Override>,
+    /// The fleet's, that were lifted here while etcd was away.
+    lifted: Vec<Override>,
     in_force: Vec<Override>,
 }
 
@@ -56,6 +60,8 @@ pub(crate) struct Standing {
     pub rejected: Option<String>,
     /// With whether this gate runs it.
     pub canary: Option<(Canary, bool)>,
+    /// The live bundle's target, which a canary is judged by too.
+    pub yardstick: Target,
 }
 
 impl Steward {
@@ -71,7 +77,8 @@ impl Steward {
             gauge("alse_policy_rejected", "1 while the gate cannot take the bundle that it should.")?,
             gauge("alse_overrides", "Overrides in force.")?,
         ];
-        let (orders, bundle, rejected, shadow, own_overrides, in_force) = Default::default();
+        let (orders, bundle, rejected, shadow, own_overrides, in_force, lifted, yardstick) =
+            Default::default();
         let layers = Layers {
             policy: local.policy.clone(),
             local,
@@ -81,6 +88,8 @@ impl Steward {
             shadow,
             own_overrides,
             in_force,
+            lifted,
+            yardstick,
         };
         Ok(Self { name, parts, layers: layers.into(), gauges })
     }
@@ -122,6 +131,18 @@ impl Steward {
         outcome
     }
 
+    /// Ends an override on this gate. Says whether one was its own, and whether one was the fleet's.
+    pub fn lift(&self, id: &str) -> [bool; 2] {
+        let layers = &mut *self.layers.lock();
+        let was_own = layers.own_overrides.extract_if(.., |own| own.rule.id() == id).count() > 0;
+        let shared = layers.orders.overrides.iter().find(|shared| shared.rule.id() == id);
+        layers.lifted.retain(|lifted| lifted.rule.id() != id && lifted.until > Timestamp::now());
+        layers.lifted.extend(shared.cloned());
+        let found = [was_own, shared.is_some()];
+        self.overrule(layers, false);
+        found
+    }
+
     pub fn overrides(&self) -> Vec<Override> {
         self.layers.lock().in_force.clone()
     }
@@ -129,7 +150,12 @@ impl Steward {
     pub fn standing(&self) -> Standing {
         let layers = self.layers.lock();
         let bundle = layers.bundle.as_ref().map_or(0, |&(number, _)| number);
-        Standing { bundle, rejected: layers.rejected.clone(), canary: self.canary(&layers.orders) }
+        Standing {
+            bundle,
+            rejected: layers.rejected.clone(),
+            canary: self.canary(&layers.orders),
+            yardstick: layers.yardstick.unwrap_or(layers.policy.settings.target),
+        }
     }
 
     pub fn status(&self) -> Value {
@@ -153,7 +179,10 @@ impl Steward {
             None => Ok(layers.local.clone()),
         };
         let (live, shadowing) = (config(number)?, shadow.map(config).transpose()?);
+        shadowing.iter().try_for_each(|config| check_phases(&layers.policy, &config.policy))?;
+        let yardstick = config(layers.orders.rollout.live).map(|config| config.policy.settings.target).ok();
         self.install(layers, live)?;
+        layers.yardstick = yardstick;
         layers.bundle = layers.orders.bundle(number).map(|found| (number, found.text.clone()));
         self.gauges[0].set(number.into());
         if std::mem::replace(&mut layers.shadow, shadow) != shadow {
@@ -163,11 +192,7 @@ impl Steward {
     }
 
     fn install(&self, layers: &mut Layers, mut config: GateConfig) -> anyhow::Result<()> {
-        let names = |policy: &Policy| policy.phases.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>();
-        ensure!(
-            names(&layers.policy) == names(&config.policy),
-            "adding, removing or renaming a phase needs a restart"
-        );
+        check_phases(&layers.policy, &config.policy)?;
         if let (None, Some(shared)) = (config.policy.settings.baseline, &layers.orders.baseline) {
             config.policy.settings.baseline = Some(baseline::parse(&shared.text).context("the baseline")?);
         }
@@ -182,7 +207,9 @@ impl Steward {
         let now = Timestamp::now();
         layers.own_overrides.retain(|own| own.until > now);
         let shared = layers.orders.overrides.iter().filter(|shared| {
-            shared.until > now && layers.own_overrides.iter().all(|own| own.rule.id() != shared.rule.id())
+            shared.until > now
+                && !layers.lifted.contains(shared)
+                && layers.own_overrides.iter().all(|own| own.rule.id() != shared.rule.id())
         });
         let in_force: Vec<Override> = shared.chain(&layers.own_overrides).cloned().collect();
         if !is_new && in_force == layers.in_force {
@@ -203,14 +230,17 @@ impl Steward {
     }
 }
 
+fn check_phases(old: &Policy, new: &Policy) -> anyhow::Result<()> {
+    let [old, new] = [old, new].map(|policy| policy.phases.iter().map(|(name, _)| name));
+    ensure!(old.eq(new), "adding, removing or renaming a phase needs a restart");
+    Ok(())
+}
+
 fn impose(policy: &mut Policy, rule: &Rule) {
     match rule {
-        Rule::Limit(limit) => policy.settings.limit = Some(*limit),
+        Rule::Limit(limit) => policy.each_gate().for_each(|settings| settings.limit = Some(*limit)),
         Rule::Block(tenant) => drop(policy.rulings.insert(tenant.as_bytes().into(), Ruling::Blocked)),
         Rule::Exempt(tenant) => drop(policy.rulings.insert(tenant.as_bytes().into(), Ruling::Exempt)),
-        Rule::StopShedding => {
-            policy.settings.observe = true;
-            policy.phases.iter_mut().for_each(|(_, settings)| settings.observe = true);
-        }
+        Rule::StopShedding => policy.each_gate().for_each(|settings| settings.observe = true),
     }
 }

@@ -106,6 +106,10 @@ impl Policy {
         self.stages.get((stage as usize).checked_sub(1)?).or(self.stages.last())
     }
 
+    pub fn each_gate(&mut self) -> impl Iterator<Item = &mut Settings> {
+        std::iter::once(&mut self.settings).chain(self.phases.iter_mut().map(|(_, settings)| settings))
+    }
+
     pub(crate) fn gates(&self) -> Vec<Settings> {
         std::iter::once(self.settings).chain(self.phases.iter().map(|&(_, settings)| settings)).collect()
     }

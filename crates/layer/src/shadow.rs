@@ -14,8 +14,7 @@ pub(crate) struct Shadow {
 
 impl Shadow {
     pub fn new(mut policy: Policy) -> Self {
-        policy.settings.observe = true;
-        policy.phases.iter_mut().for_each(|(_, settings)| settings.observe = true);
+        policy.each_gate().for_each(|settings| settings.observe = true);
         Self {
             gate: Gate::start(policy, &Registry::new()).expect("the registry is new"),
             refused: AtomicU64::new(0),

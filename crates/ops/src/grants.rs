@@ -48,7 +48,7 @@ pub struct Grant {
     pub ttl_ms: u64,
     pub report_in_ms: u64,
     pub replicas: u32,
-    /// False if it was made before the allocator had heard from the scaler, so that it should not shrink a fleet.
+    /// False while the region is new or just back, and waits for other grants to expire. It should not shrink a fleet.
     pub is_considered: bool,
     /// Requests a second, for those of a gate's tenants that are held back.
     pub tenants: BTreeMap<String, f64>,

@@ -35,6 +35,8 @@ pub struct Allocator {
     pool: Pool,
     /// Each region's grants that may be in force, newest first.
     grants: Vec<VecDeque<u32>>,
+    /// What the last step would have granted for present demand, had no earlier grant been in the way.
+    pub due: Vec<u32>,
 }
 
 impl Pool {
@@ -46,7 +48,7 @@ impl Pool {
 impl Allocator {
     /// `held` is what each region may hold from an earlier allocator.
     pub fn new(pool: Pool, held: impl IntoIterator<Item = u32>) -> Self {
-        Self { pool, grants: held.into_iter().map(|held| VecDeque::from([held])).collect() }
+        Self { pool, due: Vec::new(), grants: held.into_iter().map(|held| VecDeque::from([held])).collect() }
     }
 
     pub fn held(&self) -> Vec<u32> {
@@ -72,6 +74,7 @@ impl Allocator {
         }
         let last: Vec<u32> = self.grants.iter().map(|grants| grants[0]).collect();
         let is_tight = (0..claims.len()).any(|index| last[index] < soon[index].min(targets[index]));
+        let is_oversubscribed = last.iter().sum::<u32>() > size;
         let steadied = |index: usize| {
             let (last, target, needed) = (last[index], targets[index], soon[index].min(targets[index]));
             let step = (max_step * f64::from(last)).ceil() as u32;
@@ -82,7 +85,9 @@ impl Allocator {
                 target.clamp(last - step, last + step).max(needed)
             }
         };
-        let wanted: Vec<u32> = (0..claims.len()).map(steadied).collect();
+        let wanted: Vec<u32> =
+            if is_oversubscribed { targets.clone() } else { (0..claims.len()).map(steadied).collect() };
+        self.due = targets.iter().zip(&now).map(|(&target, &now)| target.min(now)).collect();
 
         self.grants.iter_mut().for_each(|grants| grants.truncate(GRANT_PERIODS));
         let held = self.held();

@@ -46,6 +46,12 @@ fn a_shortage_goes_by_floors_and_then_by_weights() {
 }
 
 #[test]
+fn a_smaller_pool_is_kept_to_at_once() {
+    let mut allocator = Allocator::new(Pool::new(280), [150, 150]);
+    assert_eq!(allocator.step(&[claim(150, 150); 2]), [140, 140]);
+}
+
+#[test]
 fn the_reserve_is_for_demand_that_is_there_and_never_for_a_forecast() {
     let pool = Pool { reserve: 0.2, ..Pool::new(100) };
     assert_eq!(settled(pool, &[claim(10, 200)]), [80]);

@@ -182,6 +182,10 @@ async fn with_no_matrix_loopback_is_open_but_not_to_a_web_page() {
 fn a_mistake_is_named_and_no_secret_is_shown() {
     let site = Site::new(ALSE);
     site.write("short", "hunter2");
+    assert_fails_naming(
+        &site.alse().args(["gate", "--etcd", "http://a:hunter2@host"]).output().unwrap(),
+        &["http://*********@host"],
+    );
     for (config, words) in [
         ("state = 'redis://:hunter2@host'", &["state_keys", "state_plaintext"][..]),
         ("state = 'reds://:hunter2@host'", &["line 4", "redis://HOST"]),

@@ -25,22 +25,20 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
     parse(&text_of(path)?).with_context(|| path.display().to_string())
 }
 
-/// An error quotes its line, but not the credentials or the query of a URL in it.
 pub fn parse<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
-    toml::from_str(text).map_err(|error| {
-        let mut message = error.to_string();
-        for url in text.split("://").skip(1).filter_map(|rest| rest.split(['"', '\'', '\n']).next()) {
-            let secrets = url
-                .rsplit_once('@')
-                .map(|(user, _)| user)
-                .into_iter()
-                .chain(url.split_once('?').map(|(_, query)| query));
-            message = secrets
-                .filter(|secret| !secret.is_empty())
-                .fold(message, |message, secret| message.replace(secret, &"*".repeat(secret.len())));
-        }
-        anyhow::Error::msg(message)
-    })
+    toml::from_str(text).map_err(|error| anyhow::Error::msg(without_secrets(error.to_string(), text)))
+}
+
+/// Masks the credentials and the query of each URL in `source`.
+pub fn without_secrets(message: String, source: &str) -> String {
+    let urls = source.split("://").skip(1).filter_map(|rest| rest.split(['"', '\'', '\n']).next());
+    let secrets = urls.flat_map(|url| {
+        [url.rsplit_once('@').map(|(user, _)| user), url.split_once('?').map(|(_, query)| query)]
+    });
+    secrets
+        .flatten()
+        .filter(|secret| !secret.is_empty())
+        .fold(message, |message, secret| message.replace(secret, &"*".repeat(secret.len())))
 }
 
 pub fn text_of(path: &Path) -> anyhow::Result<String> {

@@ -1,10 +1,12 @@
 //! Seals stored state with XChaCha20-Poly1305. `docs/state.md` has the format.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use chacha20poly1305::aead::{Aead, AeadCore, OsRng, Payload};
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 const MAGIC: &[u8] = b"ALSE";
@@ -13,8 +15,9 @@ const ID_BYTES: usize = 4;
 const NONCE_BYTES: usize = 24;
 
 /// A file of keys, of which the first seals and any opens. It is read at each use, so that they rotate with no restart.
-#[derive(Clone, Debug, Default)]
-pub struct Keys(Option<PathBuf>);
+/// While it is bad, its last good text serves.
+#[derive(Clone, Default)]
+pub struct Keys(Option<PathBuf>, Arc<Mutex<Option<String>>>);
 
 struct Key {
     id: [u8; ID_BYTES],
@@ -23,7 +26,7 @@ struct Key {
 
 impl Keys {
     pub fn at(path: Option<PathBuf>) -> Self {
-        Self(path)
+        Self(path, Arc::default())
     }
 
     pub fn is_set(&self) -> bool {
@@ -84,13 +87,17 @@ impl Keys {
                 cipher: XChaCha20Poly1305::new(&bytes.into()),
             })
         };
-        let text = super::read_text(path)?;
-        let lines = (1..)
-            .zip(text.lines().map(str::trim))
-            .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
-        let keys: Vec<Key> = lines.map(key).collect::<Result<_, _>>()?;
-        ensure!(!keys.is_empty(), "{} has no key", path.display());
-        Ok(keys)
+        let parse = |text: &str| {
+            let lines = (1..)
+                .zip(text.lines().map(str::trim))
+                .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+            let keys: Vec<Key> = lines.map(key).collect::<Result<_, _>>()?;
+            ensure!(!keys.is_empty(), "{} has no key", path.display());
+            Ok(keys)
+        };
+        let mut last_good = self.1.lock();
+        let fresh = super::read_text(path).and_then(|text| parse(&text).inspect(|_| *last_good = Some(text)));
+        fresh.or_else(|error| last_good.as_deref().map_or(Err(error), parse))
     }
 }
 
@@ -115,6 +122,8 @@ mod tests {
         assert_eq!(keys.open("shop", old.clone()).unwrap(), b"secret");
         let new = keys.seal("shop", b"secret".into()).unwrap();
         hold(&["b"]);
+        keys.check().unwrap();
+        hold(&["typo"]);
         assert_eq!(keys.open("shop", new.clone()).unwrap(), b"secret");
         assert!(error("shop", old).contains("a key that is not in"));
         assert!(error("other", new.clone()).contains("altered"));

@@ -84,7 +84,9 @@ impl SecurityOptions {
 
     fn contents(&self) -> Vec<Option<Vec<u8>>> {
         let tokens = self.principal.values().map(|principal| &principal.token_file);
-        let paths = [&self.token_file, &self.tls.cert, &self.tls.key, &self.tls.ca].into_iter().chain(tokens);
+        let paths = [&self.state_keys, &self.token_file, &self.tls.cert, &self.tls.key, &self.tls.ca]
+            .into_iter()
+            .chain(tokens);
         paths.flatten().map(|path| fs::read(path).ok()).collect()
     }
 }
@@ -102,8 +104,10 @@ impl Security {
                 .with_context(|| format!("cannot open {}", path.display()))?;
             witnesses.push(Box::new(move |entry| log.write(Line::now(entry.clone()))));
         }
+        let keys = Keys::at(options.state_keys.clone());
+        keys.check()?;
         let security = Arc::new(Self {
-            keys: Keys::at(options.state_keys.clone()),
+            keys,
             loaded: ArcSwap::from_pointee(loaded),
             options: (options, contents).into(),
             witnesses: witnesses.into(),
