@@ -11,10 +11,12 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::import::{Series, Source};
+use crate::members::{self, Member};
 use crate::output::Format;
 use crate::planning::CalendarFlags;
 use alse_ops::values::{History, Share};
 
+const USUAL_MEMBERS: &str = if cfg!(feature = "learn") { "perceptron,tide" } else { "none" };
 const LONGEST_HORIZON: Duration = Duration::from_hours(7 * 24);
 const MOST_STEPS_AHEAD: usize = 10_080;
 /// Older history is forgotten anyway.
@@ -33,6 +35,12 @@ pub struct Flags {
     backtest: Option<History>,
     #[arg(long, default_value = "table")]
     format: Format,
+    /// The networks to use: perceptron, patchtst, tide, lstnet, files from `alse train`, or none
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = USUAL_MEMBERS)]
+    members: Vec<Member>,
+    /// Use no other member, to see what those do alone
+    #[arg(long)]
+    alone: bool,
     #[command(flatten)]
     calendar: CalendarFlags,
     #[command(flatten)]
@@ -61,20 +69,30 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
         humantime::format_duration(flags.horizon.0)
     );
 
+    let usual = Settings::new(series.step, horizon, Goal::Value, flags.calendar.calendar());
+    let parts = if flags.alone { vec![Part::LearnedSpread] } else { usual.parts.clone() };
+    let usual = Settings { parts, guests: members::in_step(&flags.members), ..usual };
+    // Networks take seconds to train, so nearer steps go without.
+    let guests = |reach| if reach == horizon || flags.alone { usual.guests.clone() } else { Vec::new() };
+    let settings = |reach| Settings { horizon: reach, guests: guests(reach), ..usual.clone() };
     let (mut rows, mut periodicity) = (Vec::new(), Periodicity::None);
     if let Some(backtest) = &flags.backtest {
         ensure!(
             horizon < len,
             "--backtest needs more history than --horizon, and there are only {len} steps of {step}"
         );
-        (rows, periodicity) =
-            forecast(flags, &series, horizon, len.saturating_sub(steps(backtest.0)).max(horizon)..len);
+        (rows, periodicity) = forecast(
+            flags,
+            &series,
+            settings(horizon),
+            len.saturating_sub(steps(backtest.0)).max(horizon)..len,
+        );
     } else {
         // Each model has one horizon, and serves the steps that the one before, with half of it, cannot.
         while rows.len() < horizon {
             let reach = (2 * rows.len()).clamp(1, horizon);
             let further;
-            (further, periodicity) = forecast(flags, &series, reach, len + rows.len()..len + reach);
+            (further, periodicity) = forecast(flags, &series, settings(reach), len + rows.len()..len + reach);
             rows.extend(further);
         }
     }
@@ -111,11 +129,10 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
 fn forecast(
     flags: &Flags,
     series: &Series,
-    horizon: usize,
+    settings: Settings,
     targets: std::ops::Range<usize>,
 ) -> (Vec<Row>, Periodicity) {
-    let mut forecaster =
-        Forecaster::new(Settings::new(series.step, horizon, Goal::Value, flags.calendar.calendar()));
+    let (horizon, mut forecaster) = (settings.horizon, Forecaster::new(settings));
     let first = targets.start.saturating_sub(horizon + USEFUL_HISTORY.div_duration_f64(series.step) as usize);
     let mut rows = Vec::new();
     for origin in first..targets.end - horizon {
@@ -139,7 +156,7 @@ fn significant(value: f64) -> f64 {
 }
 
 fn winners(rows: &[Row]) -> String {
-    let leaders = Part::ALL.into_iter().map(Some).chain([None]);
+    let leaders = Part::ALL.into_iter().chain(Part::NETWORKS).map(Some).chain([None]);
     let mut wins: Vec<_> =
         leaders.map(|part| (rows.iter().filter(|row| row.leader == part).count(), part)).collect();
     wins.sort_by_key(|&(count, _)| std::cmp::Reverse(count));

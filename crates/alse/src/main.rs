@@ -8,11 +8,14 @@ mod demo;
 mod fleet;
 mod forecast;
 mod import;
+mod members;
 mod output;
 mod planning;
 mod replay;
 mod scale;
 mod sidecar;
+#[cfg(feature = "learn")]
+mod train;
 
 use std::ffi::OsString;
 use std::io;
@@ -83,6 +86,10 @@ enum Command {
         after_help = "Examples:\n  alse scale --listen 8080 --target-latency 200ms -- ./server --port {port}\n  alse scale --config services.toml\n  alse scale --kubernetes"
     )]
     Scale(Box<scale::Flags>),
+    /// Train a network that sheds by value, or one that forecasts
+    #[cfg(feature = "learn")]
+    #[command(after_help = "Example:\n  alse train policy --config alse.toml --out policy.safetensors")]
+    Train(Box<train::Flags>),
     #[command(hide = true)]
     Launch {
         #[arg(last = true, required = true)]
@@ -133,6 +140,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Forecast(flags) => forecast::run(&flags),
         Command::Replay(flags) => replay::run(&flags),
         Command::Scale(flags) => scale::run(*flags),
+        #[cfg(feature = "learn")]
+        Command::Train(flags) => train::run(*flags),
         Command::Launch { command } => scale::local::launch(&command),
         Command::DemoReplica(flags) => demo::replica::run(&flags),
     }

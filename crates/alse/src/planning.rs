@@ -10,6 +10,8 @@ use anyhow::ensure;
 use clap::Args;
 use jiff::tz::TimeZone;
 
+use crate::members::{self, Member};
+
 #[derive(Args, Clone)]
 pub struct CalendarFlags {
     /// The zone that seasons follow, and of times that name none [default: this machine's]
@@ -44,6 +46,9 @@ pub struct PlannerFlags {
     /// The most replicas [default: 1000, or 4 local processes a core]
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
     max: Option<Replicas>,
+    /// Networks to add to the forecaster: patchtst, tide, lstnet, perceptron, or files from `alse train`
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub members: Vec<Member>,
     #[command(flatten)]
     pub calendar: CalendarFlags,
 }
@@ -56,11 +61,17 @@ impl PlannerFlags {
         let max = self.max.as_ref().map_or(usual.max, |given| given.0);
         ensure!(min > 0, "--min 0 is only for local processes: expected a whole number from 1 to 100000");
         ensure!(min <= max, "--min {min} is over --max {max}");
-        Ok(Settings { qos: self.qos.as_ref().map_or(usual.qos, |given| given.0), min, max, ..usual })
+        Ok(Settings {
+            qos: self.qos.as_ref().map_or(usual.qos, |given| given.0),
+            min,
+            max,
+            guests: members::in_step(&self.members),
+            ..usual
+        })
     }
 
     pub fn over<F, H>(self, spec: Spec<F, H>) -> Spec<F, H> {
-        let Self { qos, startup, min, max, calendar: CalendarFlags { timezone, holidays } } = self;
+        let Self { qos, startup, min, max, calendar: CalendarFlags { timezone, holidays }, .. } = self;
         Spec { qos, startup, min, max, timezone, holidays, ..spec }
     }
 }

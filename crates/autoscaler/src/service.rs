@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::thread::available_parallelism;
 use std::time::Duration;
 
+use alse_forecast::Guest;
 use alse_ops::board::{Board, Change, Condition, Problem, View};
 use alse_ops::security::Keys;
-use alse_scale::{Decision, Sample, Scaler};
+use alse_scale::{Decision, Sample, Scaler, Settings};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -30,14 +31,23 @@ pub struct Context {
     pub observe: bool,
     client: reqwest::Client,
     keys: Keys,
+    /// Networks that all services share.
+    guests: Vec<Guest>,
     /// Taking in weeks of history needs a core and megabytes, so only a few services do it at once.
     starts: Arc<Semaphore>,
 }
 
 impl Context {
-    pub fn new(observe: bool, keys: Keys) -> anyhow::Result<Self> {
+    pub fn new(observe: bool, keys: Keys, guests: Vec<Guest>) -> anyhow::Result<Self> {
         let starts = Arc::new(Semaphore::new(available_parallelism()?.get()));
-        Ok(Self { board: Board::default(), observe, keys, client: alse_ops::client::client()?, starts })
+        Ok(Self {
+            board: Board::default(),
+            observe,
+            keys,
+            guests,
+            client: alse_ops::client::client()?,
+            starts,
+        })
     }
 
     pub fn hook(&self, hook: Hook, service: &str) -> Box<dyn Fleet> {
@@ -97,7 +107,7 @@ impl Service {
             None => Vec::new(),
         };
         let learned = keeper.gather(given, has_history.then_some(&sources), now).await;
-        let mut scaler = Scaler::new(spec.settings);
+        let mut scaler = Scaler::new(Settings { guests: context.guests.clone(), ..spec.settings });
         let scaler = off_thread(move || {
             learned.teach(&mut scaler.planner);
             scaler

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::calendar::HOUR;
 use crate::history::History;
-use crate::members::{Member, member};
+use crate::members::{Member, guest, member};
 use crate::{Part, Settings};
 
 /// Members are scored over about this long, or this many horizons if that is longer.
@@ -61,16 +61,21 @@ pub(crate) struct Combined {
     pub expects_burst: bool,
     /// The weighted mean distance of the members from `value`.
     pub disagreement: f64,
+    pub members: Vec<Option<f64>>,
 }
 
 impl Ensemble {
     pub fn new(settings: &Settings) -> Self {
-        let entrant = |&part: &Part| {
+        let own = settings.parts.iter().filter_map(|&part| Some((part, member(part)?)));
+        let entrant = |(part, member)| {
             let (pending, error, burst_error, amplitude) = Default::default();
-            Some(Entrant { part, member: member(part)?, pending, error, burst_error, amplitude })
+            Entrant { part, member, pending, error, burst_error, amplitude }
         };
         Self {
-            entrants: settings.parts.iter().filter_map(entrant).collect(),
+            entrants: own
+                .chain(settings.guests.iter().filter_map(|each| Some((each.part, guest(each)?))))
+                .map(entrant)
+                .collect(),
             bursts: VecDeque::new(),
             usual_change: Score::default(),
         }
@@ -137,6 +142,7 @@ impl Ensemble {
             value,
             leader,
             expects_burst,
+            members: self.entrants.iter().map(|entrant| *entrant.pending.back()?).collect(),
             disagreement: weighted(&|other| (other - value).abs()),
         })
     }

@@ -1,9 +1,11 @@
 //! Joins the history, the ensemble and the spread.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::correction::Correction;
 use crate::ensemble::Ensemble;
 use crate::history::{DAYS_KEPT, History};
 use crate::seasons::on_like_days;
@@ -28,6 +30,7 @@ pub struct Forecast {
 pub struct Forecaster {
     history: History,
     ensemble: Ensemble,
+    correction: Option<Correction>,
     spread: Spread,
     /// The latest step, and what was forecast at it.
     latest: Option<(i64, Option<Forecast>)>,
@@ -37,6 +40,7 @@ impl Forecaster {
     pub fn new(settings: Settings) -> Self {
         Self {
             ensemble: Ensemble::new(&settings),
+            correction: Correction::new(&settings),
             spread: Spread::new(settings.day()),
             history: History::new(settings),
             latest: None,
@@ -83,7 +87,7 @@ impl Forecaster {
     }
 
     /// The highest that demand usually gets in the coming `span`, of a day at most, and when it first does.
-    pub fn usual_peak_within(&self, span: std::ops::Range<Duration>) -> Option<(Timestamp, f64)> {
+    pub fn usual_peak_within(&self, span: Range<Duration>) -> Option<(Timestamp, f64)> {
         let History { now, settings, by_wall_clock, .. } = &self.history;
         let steps = now + 1 + span.start.as_secs() as i64 / settings.seconds()
             ..=now + settings.steps(span.end.as_secs() as i64).min(settings.day());
@@ -99,8 +103,12 @@ impl Forecaster {
 
     fn step(&mut self, now: i64, value: Option<f64>) -> Option<Forecast> {
         self.history.push(now, value);
-        let combined = self.ensemble.step(&self.history);
+        let mut combined = self.ensemble.step(&self.history);
         let error_size = self.spread.step(&self.history, combined.as_ref());
+        if let Some(correction) = &mut self.correction {
+            correction.step(&self.history, combined.as_mut(), error_size.filter(|&size| size > 0.0));
+            combined.iter().for_each(|combined| self.spread.amend(combined.value));
+        }
         let value = combined.as_ref().map(|combined| combined.value).or(self.history.last_ever())?;
         Some(Forecast {
             value,

@@ -121,7 +121,7 @@ impl History {
     }
 
     /// Whether the outcome at `step` draws on a period that is not to be learned from.
-    fn is_ignored(&self, step: i64) -> bool {
+    pub fn is_ignored(&self, step: i64) -> bool {
         let reach = if self.settings.goal == Goal::Peak { self.horizon() } else { 1 };
         (step + 1 - reach..=step)
             .any(|step| self.settings.calendar.is_ignored(step * self.settings.seconds()))

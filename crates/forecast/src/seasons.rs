@@ -27,7 +27,7 @@ pub(crate) struct Seasons {
 impl Seasons {
     pub fn new(settings: &Settings) -> Self {
         let reach = settings.steps(HOUR / 4);
-        let ring = Ring::new(settings.steps(3 * HOUR) + 5 * settings.horizon as i64 + 4 * reach + 40);
+        let ring = Ring::new(settings.steps(3 * HOUR) + 10 * settings.horizon as i64 + 4 * reach + 40);
         let [lately, daily, like_days, weekly, high] = [(); 5].map(|()| ring.clone());
         Self { lately, daily, like_days, weekly, high, reach, next: i64::MIN }
     }

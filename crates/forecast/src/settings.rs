@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::Calendar;
 use crate::calendar::DAY;
+use crate::{Calendar, Guest};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Goal {
@@ -29,10 +29,17 @@ pub enum Part {
     AmplitudeCalibration,
     /// Without it, the upper quantile is a margin that does not depend on the moment.
     LearnedSpread,
+    /// These two correct the ensemble.
+    Trees,
+    /// From here on they are networks, which come as [guests](Guest).
+    Perceptron,
+    PatchTst,
+    Tide,
+    LstNet,
 }
 
 impl Part {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::SeasonalIndex,
         Self::TrendAndSeasons,
         Self::Smoothing,
@@ -43,10 +50,12 @@ impl Part {
         Self::BurstSwitch,
         Self::AmplitudeCalibration,
         Self::LearnedSpread,
+        Self::Trees,
     ];
+    pub const NETWORKS: [Self; 4] = [Self::Perceptron, Self::PatchTst, Self::Tide, Self::LstNet];
 
     /// Those that earn something; see `docs/measurements.md`.
-    pub const DEFAULT: [Self; 8] = [
+    pub const DEFAULT: [Self; 9] = [
         Self::SeasonalIndex,
         Self::Smoothing,
         Self::Regression,
@@ -55,6 +64,7 @@ impl Part {
         Self::Blend,
         Self::BurstSwitch,
         Self::LearnedSpread,
+        Self::Trees,
     ];
 
     pub fn name(self) -> &'static str {
@@ -69,6 +79,11 @@ impl Part {
             Self::BurstSwitch => "burst switch",
             Self::AmplitudeCalibration => "amplitude calibration",
             Self::LearnedSpread => "learned spread",
+            Self::Trees => "trees",
+            Self::Perceptron => "perceptron",
+            Self::PatchTst => "patchtst",
+            Self::Tide => "tide",
+            Self::LstNet => "lstnet",
         }
     }
 }
@@ -82,11 +97,12 @@ pub struct Settings {
     pub goal: Goal,
     pub calendar: Calendar,
     pub parts: Vec<Part>,
+    pub guests: Vec<Guest>,
 }
 
 impl Settings {
     pub fn new(step: Duration, horizon: usize, goal: Goal, calendar: Calendar) -> Self {
-        Self { step, horizon, goal, calendar, parts: Part::DEFAULT.into() }
+        Self { step, horizon, goal, calendar, parts: Part::DEFAULT.into(), guests: Vec::new() }
     }
 
     pub(crate) fn has(&self, part: Part) -> bool {

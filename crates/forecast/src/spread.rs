@@ -97,6 +97,11 @@ impl Spread {
         size
     }
 
+    /// The forecast that was really given at this step.
+    pub fn amend(&mut self, forecast: f64) {
+        self.pending.back_mut().into_iter().flatten().for_each(|row| row.forecast = forecast);
+    }
+
     fn learn(&mut self, history: &History, row: &Row, outcome: f64) {
         let kept = |days: f64| 1.0 - 1.0 / (days * history.settings.day() as f64).max(LEAST_MEMORY);
         let error = outcome - row.forecast;

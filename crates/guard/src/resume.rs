@@ -49,13 +49,16 @@ impl Keeper {
     }
 
     pub async fn keep(mut self, store: &Dependency) {
+        let mut has_written = false;
         loop {
             let gates = self.gate.memory();
             // A gate that has seen no request yet must not wipe out what an earlier one learned.
-            store.note(match gates.iter().any(Option::is_some) {
-                true => self.place.save(&State { time: Timestamp::now(), gates }).await,
-                false => self.place.load::<State>().await.map(drop),
-            });
+            if gates.iter().any(Option::is_some) {
+                has_written = true;
+                store.note(self.place.save(&State { time: Timestamp::now(), gates }).await);
+            } else if !has_written {
+                store.note(self.place.load::<State>().await);
+            }
             tokio::time::sleep(SAVE_EVERY).await;
         }
     }

@@ -77,6 +77,7 @@ impl Steward {
             gauge("alse_policy_rejected", "1 while the gate cannot take the bundle that it should.")?,
             gauge("alse_overrides", "Overrides in force.")?,
         ];
+        complain_of_model(&local);
         let (orders, bundle, rejected, shadow, own_overrides, in_force, lifted, yardstick) =
             Default::default();
         let layers = Layers {
@@ -180,6 +181,10 @@ impl Steward {
         };
         let (live, shadowing) = (config(number)?, shadow.map(config).transpose()?);
         shadowing.iter().try_for_each(|config| check_phases(&layers.policy, &config.policy))?;
+        // A trial of an engine that is not running would pass for a success.
+        if let Some(error) = own.and(shadowing.as_ref().unwrap_or(&live).refused_model.as_ref()) {
+            anyhow::bail!("{error}");
+        }
         let yardstick = config(layers.orders.rollout.live).map(|config| config.policy.settings.target).ok();
         self.install(layers, live)?;
         layers.yardstick = yardstick;
@@ -196,7 +201,8 @@ impl Steward {
         if let (None, Some(shared)) = (config.policy.settings.baseline, &layers.orders.baseline) {
             config.policy.settings.baseline = Some(baseline::parse(&shared.text).context("the baseline")?);
         }
-        self.parts.auditor.set_places(config.audit)?;
+        self.parts.auditor.set_places(config.audit.clone())?;
+        complain_of_model(&config);
         self.parts.signals.reconfigure(config.signals);
         layers.policy = config.policy;
         self.overrule(layers, true);
@@ -227,6 +233,12 @@ impl Steward {
         }
         self.gauges[2].set(in_force.len() as i64);
         layers.in_force = in_force;
+    }
+}
+
+fn complain_of_model(config: &GateConfig) {
+    if let Some(error) = &config.refused_model {
+        error!(error, "the PI controller runs in place of the engine");
     }
 }
 

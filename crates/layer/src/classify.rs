@@ -34,8 +34,9 @@ pub struct Arrival<'a> {
     pub headers: Option<&'a HeaderMap>,
     /// Counted from 1.
     pub phase: Option<usize>,
-    /// These four are set by [`Policy::apply`].
+    /// These five are set by [`Policy::apply`].
     pub is_blocked: bool,
+    pub class: Option<u8>,
     pub terms: Option<&'a Terms>,
     pub is_named: bool,
     pub route: Option<&'a Route>,

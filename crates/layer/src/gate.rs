@@ -20,6 +20,7 @@ use crate::demand::Demand;
 use crate::gauges::Gauges;
 use crate::metrics::Metrics;
 use crate::shadow::Shadow;
+use crate::steering::Helm;
 use crate::{Arrival, Contracts, Policy, Score, Slot, reply, ticker};
 
 /// Clones share one gate. It ticks until the last clone and the last [`Slot`] are gone.
@@ -69,7 +70,7 @@ impl Gate {
             tenant_seed: fastrand::u64(..),
             run: fastrand::u32(..),
         });
-        tokio::spawn(ticker::run(Arc::downgrade(&shared)));
+        tokio::spawn(ticker::run(Arc::downgrade(&shared), Helm::new(registry)?));
         Ok(Self(shared))
     }
 
@@ -145,11 +146,12 @@ impl Gate {
         if arrival.is_blocked {
             return Err(self.refuse_as(arrival, tenant, Reason::Blocked.into()));
         }
-        let Arrival { priority, kind, timeout, tokens, is_unwatched, .. } = *arrival;
+        let Arrival { priority, kind, timeout, tokens, is_unwatched, class, .. } = *arrival;
         let contracted = shared.contracts.tighten(now, arrival.tenant_id, arrival.terms);
         let terms = contracted.as_ref().or(arrival.terms);
         let route = arrival.route.map(|route| &route.terms);
         let mut request = Request {
+            class,
             priority,
             tenant,
             kind,
@@ -187,9 +189,9 @@ impl Gate {
             }
             (Admission::Queued, None) => unreachable!("the gate queues only a waiter"),
         };
-        let permit = decision.map_err(|refusal| self.refuse_as(arrival, tenant, refusal))?;
+        let mut permit = decision.map_err(|refusal| self.refuse_as(arrival, tenant, refusal))?;
 
-        let stage = if kind.bypasses() { 0 } else { core.stage(priority) };
+        let stage = if kind.bypasses() { 0 } else { core.stage(priority, &mut permit) };
         if !kind.bypasses() {
             shared.metrics.count_admission(arrival, tenant, &permit, stage);
             lineage.inspect(|&key| shared.lineages.lock().admit(now, key, tenant, phase, tokens));

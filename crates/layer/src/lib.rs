@@ -16,6 +16,7 @@ mod retries;
 mod score;
 mod shadow;
 mod slot;
+mod steering;
 mod tenant_labels;
 mod ticker;
 
@@ -29,3 +30,4 @@ pub use policy::{Policy, Route, Ruling};
 pub use reply::{BROWNOUT, Protocol, REASON, refusal};
 pub use score::Score;
 pub use slot::Slot;
+pub use steering::{EngineSetup, Filter};

@@ -1,12 +1,13 @@
 //! All that a user has told a gate. It is replaced whole, and a request sees only one version of it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use alse_shed::{Kind, Priority, RouteTerms, Settings, Terms};
 use http::{HeaderValue, Method};
 
-use crate::{Arrival, Classifier};
+use crate::{Arrival, Classifier, EngineSetup};
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -24,6 +25,7 @@ pub struct Policy {
     pub costly_tokens: u32,
     /// Whether responses are generated token by token, unless their route says otherwise.
     pub first_token: bool,
+    pub engine: Option<Arc<EngineSetup>>,
     /// Tenants under an override.
     pub rulings: HashMap<Box<[u8]>, Ruling>,
 }
@@ -67,6 +69,7 @@ impl Policy {
             costly_tokens,
             first_token,
             rulings,
+            engine: None,
         }
     }
 
@@ -90,6 +93,7 @@ impl Policy {
             phase: arrival.phase.or(route.and_then(|route| route.phase)),
             terms: named.or(self.others.as_ref()),
             is_blocked: ruling == Some(Ruling::Blocked) && kind != Kind::HealthCheck,
+            class: self.engine.as_ref().map(|engine| engine.class_of(&arrival)),
             is_named: named.is_some(),
             route,
             ..arrival

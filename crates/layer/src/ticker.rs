@@ -8,15 +8,17 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
 use crate::gate::Shared;
+use crate::steering::Helm;
 
 const TIMER_RESOLUTION: Duration = Duration::from_millis(1);
 const LOG_EVERY: Duration = Duration::from_secs(1);
 
-pub(crate) async fn run(weak: Weak<Shared>) {
+pub(crate) async fn run(weak: Weak<Shared>, mut helm: Helm) {
     let (mut logged, mut log_at, mut due) = (Vec::<Status>::new(), Duration::ZERO, Instant::now());
     while let Some(shared) = weak.upgrade() {
         let now = shared.now();
         shared.pipeline.tick(now);
+        helm.tick(now, &shared.pipeline.gates[0], shared.policy.load().engine.as_ref());
         if now >= log_at {
             let statuses: Vec<Status> = shared.pipeline.gates.iter().map(|core| core.status()).collect();
             let policy = shared.policy.load();

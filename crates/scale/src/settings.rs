@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use alse_forecast::{Calendar, Goal, Part};
+use alse_forecast::{Calendar, Goal, Guest, Part};
 
 use crate::Schedule;
 
@@ -50,6 +50,7 @@ pub struct Settings {
     pub claim_ahead: Option<Duration>,
     pub schedules: Vec<Schedule>,
     pub calendar: Calendar,
+    pub guests: Vec<Guest>,
     /// For ablations: the forecaster's parts, and whether to use the reactive need and its queueing fallback.
     pub parts: Vec<Part>,
     pub reactive: bool,
@@ -70,6 +71,7 @@ impl Settings {
             claim_ahead: None,
             schedules: Vec::new(),
             calendar,
+            guests: Vec::new(),
             parts: PARTS.into(),
             reactive: true,
             fallback: true,
@@ -80,7 +82,7 @@ impl Settings {
     pub(crate) fn forecast(&self) -> alse_forecast::Settings {
         let horizon = self.startup.as_secs().div_ceil(self.step.as_secs()) as usize + 1;
         let usual = alse_forecast::Settings::new(self.step, horizon, Goal::Peak, self.calendar.clone());
-        alse_forecast::Settings { parts: self.parts.clone(), ..usual }
+        alse_forecast::Settings { parts: self.parts.clone(), guests: self.guests.clone(), ..usual }
     }
 
     /// What `real` time counts for in the planner's waits and memories.

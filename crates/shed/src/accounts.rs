@@ -104,7 +104,7 @@ impl Accounts {
     }
 }
 
-fn is_expendable(request: &Request) -> bool {
+pub(crate) fn is_expendable(request: &Request) -> bool {
     request.priority != Priority::Critical && request.progress == Progress::New
 }
 

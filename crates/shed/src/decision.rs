@@ -34,6 +34,8 @@ pub struct Permit {
     pub(crate) tenant: Tenant,
     pub(crate) kind: Kind,
     pub(crate) holds: Holding,
+    pub(crate) class: Option<u8>,
+    pub(crate) is_degraded: bool,
     pub(crate) cost: Option<f32>,
     pub(crate) route_target: Option<Duration>,
     pub(crate) tenant_target: Option<Duration>,
@@ -58,6 +60,8 @@ impl Permit {
             tenant: request.tenant,
             kind: request.kind,
             holds: if request.is_unwatched { Holding::Nothing } else { Holding::Slot },
+            class: request.class,
+            is_degraded: false,
             cost: request.route.and_then(|route| route.cost),
             route_target: request.route.and_then(|route| route.target),
             tenant_target: request.terms().target,
@@ -121,11 +125,12 @@ pub enum Reason {
     Signal,
     Contract,
     Blocked,
+    Value,
 }
 
 impl Reason {
     /// In order of declaration.
-    pub const ALL: [(Self, &str); 18] = [
+    pub const ALL: [(Self, &str); 19] = [
         (Self::Overload, "overload"),
         (Self::Priority, "priority"),
         (Self::TenantShare, "tenant_share"),
@@ -144,6 +149,7 @@ impl Reason {
         (Self::Signal, "signal"),
         (Self::Contract, "contract"),
         (Self::Blocked, "blocked"),
+        (Self::Value, "value"),
     ];
 
     /// The tenant has used up what it was given.

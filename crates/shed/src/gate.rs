@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
-use crate::accounts::Accounts;
+use crate::accounts::{Accounts, is_expendable};
 use crate::contention::{Contention, Throttle};
 use crate::costs::Costs;
 use crate::decision::Holding;
+use crate::engine::Classes;
 use crate::governor::{Allowance, Traffic};
 use crate::loops::Loops;
 use crate::meter::Meter;
@@ -36,6 +37,7 @@ pub struct Gate<W> {
     costs: Costs,
     common: Arc<Common>,
     probe: Probe,
+    pub(crate) classes: Classes,
     /// Copies of the loops' outputs. The first is `f64` bits.
     strain: AtomicU64,
     stage: AtomicU32,
@@ -59,6 +61,7 @@ impl<W: Waiter> Gate<W> {
             costs: Costs::new(),
             common,
             probe,
+            classes: Classes::default(),
             strain,
             stage,
             lingering,
@@ -129,8 +132,17 @@ impl<W: Waiter> Gate<W> {
     }
 
     /// The brownout stage at which to serve a request now: 0 for none.
-    pub fn stage(&self, priority: Priority) -> u32 {
-        if priority == Priority::Critical { 0 } else { self.stage.load(Relaxed) }
+    pub fn stage(&self, priority: Priority, permit: &mut Permit) -> u32 {
+        let stage = match permit.class.and_then(|class| self.classes.is_degraded(class)) {
+            _ if priority == Priority::Critical => 0,
+            Some(true) => Some(self.settings())
+                .filter(|settings| !settings.observe)
+                .map_or(0, |settings| settings.brownout_stages),
+            Some(false) => 0,
+            None => self.stage.load(Relaxed),
+        };
+        permit.is_degraded = stage > 0;
+        stage
     }
 
     /// Takes a permit back when its response has ended, or its request has failed or gone.
@@ -216,6 +228,7 @@ impl<W: Waiter> Gate<W> {
             return Err(Reason::StreamBudget.into());
         }
         permit.tab = self.common.accounts.open(now, request, f64::from_bits(self.strain.load(Relaxed)))?;
+        request.class.into_iter().for_each(|class| self.classes.offer(class));
         self.common.throttle.check(request, self.costs.of(request.tenant))?;
         if self.probe.sheds(now, request) { Err(Reason::Calibration.into()) } else { Ok(()) }
     }
@@ -230,7 +243,18 @@ impl<W: Waiter> Gate<W> {
         let contention = &mut self.loops.lock().contention;
         self.slots.reached.store(true, Relaxed);
         let cost = self.costs.of(request.tenant);
-        if self.settings().observe {
+        let settings = self.settings();
+        let is_unbounded = request.terms().max_shed.min(settings.max_shed) == 1.0 && is_expendable(request);
+        if is_unbounded && request.class.is_some_and(|class| self.classes.is_shed(class)) {
+            contention.note_refusal();
+            let refusal = Refusal { reason: Reason::Value, retry_after: contention.retry_after() };
+            return if settings.observe {
+                self.wave_through(permit, Basis::Observed(Reason::Value))
+            } else {
+                Admission::Decided(Err(refusal))
+            };
+        }
+        if settings.observe {
             return self.wave_through(
                 permit,
                 contention.observe(request, cost).map_or(Basis::FreeSlot, Basis::Observed),
@@ -260,6 +284,11 @@ impl<W: Waiter> Gate<W> {
     fn measure(&self, permit: &Permit, until: Duration, outcome: Outcome) -> Duration {
         let held = until.saturating_sub(permit.admitted_at);
         self.meter.record(held, permit.route_target, outcome);
+        if let Some(class) = permit.class.filter(|_| outcome != Outcome::Ignore) {
+            let is_late =
+                permit.waited + held > permit.target().unwrap_or_else(|| self.settings().target.latency);
+            self.classes.end(class, permit.is_degraded, held, outcome == Outcome::Success, is_late);
+        }
         if permit.kind != Kind::Generation {
             self.costs.charge_time(permit, self.meter.relative(held));
         }

@@ -9,6 +9,7 @@ pub mod calibration;
 mod contention;
 mod costs;
 mod decision;
+pub mod engine;
 mod gate;
 pub mod governor;
 mod limit;

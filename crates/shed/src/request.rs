@@ -107,6 +107,8 @@ pub struct Request<'a> {
     pub tokens: u32,
     /// The gate will not learn when it ends, so it takes no slot.
     pub is_unwatched: bool,
+    /// Where there is an [engine](crate::engine). One past the last class stands for none of them.
+    pub class: Option<u8>,
     pub terms: Option<&'a Terms>,
     pub route: Option<&'a RouteTerms>,
 }

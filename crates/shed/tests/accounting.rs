@@ -62,6 +62,7 @@ fn step() -> impl Strategy<Value = Step> {
     let request = (select(&Priority::ALL[..]), progress, 0..4u8, kinds, timeouts).prop_map(
         |(priority, progress, tenant, kind, timeout)| Request {
             is_unwatched: false,
+            class: None,
             priority,
             progress,
             terms: TERMS.get(usize::from(tenant)),

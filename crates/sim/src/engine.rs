@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
+use alse_shed::engine::{self, Steering, Worth};
 use alse_shed::{Admission, Basis, Decision, Gate, Outcome, Permit, Request, Tenant, Totals};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use rand_distr::Exp1;
@@ -26,6 +27,7 @@ enum Event {
     Poll,
     Probe,
     Govern,
+    Steer,
     Arrive { phase: usize, clients: usize },
     Retry(usize),
     GiveUp(usize),
@@ -53,6 +55,7 @@ struct Engine<'a> {
     governed: Option<Governed>,
     decisions: Inbox,
     prober: Option<(Prober<'a>, f64)>,
+    steered: Option<(Steering, &'a mut dyn engine::Engine)>,
     /// Attempts that have not ended, or will be retried.
     open: BTreeMap<usize, Open<'a>>,
     report: Report,
@@ -67,6 +70,12 @@ impl Scenario {
     pub fn run_probing<'a>(&'a self, from: f64, prober: Prober<'a>) -> Report {
         let mut engine = Engine { prober: Some((prober, 0.0)), ..self.engine() };
         engine.after(from, Event::Probe);
+        engine.run()
+    }
+
+    pub fn run_steered<'a>(&'a self, worth: Worth, chooser: &'a mut dyn engine::Engine) -> Report {
+        let mut engine = Engine { steered: Some((Steering::new(worth), chooser)), ..self.engine() };
+        engine.after(0.0, Event::Steer);
         engine.run()
     }
 
@@ -87,6 +96,7 @@ impl Scenario {
             governed: self.signal.map(|signal| Governed::new(signal, self.gate.target.latency.as_secs_f64())),
             decisions: Inbox::default(),
             prober: None,
+            steered: None,
             open: BTreeMap::new(),
             report: Report::new(self.gate.target),
         }
@@ -160,6 +170,13 @@ impl<'a> Engine<'a> {
                     self.after(tick, Event::Govern);
                 }
             }
+            Event::Steer => {
+                let Some((steering, chooser)) = &mut self.steered else { return };
+                self.report.controls.push(steering.step(clock(self.now), &self.gate, *chooser));
+                if self.phase_ends.last().is_some_and(|&end| self.now < end) {
+                    self.after(self.scenario.gate.target.latency.as_secs_f64(), Event::Steer);
+                }
+            }
             Event::Probe => {
                 let Some((prober, ratio)) = &mut self.prober else { return };
                 match prober(self.gate.probe(clock(self.now), *ratio)) {
@@ -223,6 +240,7 @@ impl<'a> Engine<'a> {
             tenant,
             kind,
             tokens,
+            class: clients.class,
             terms,
             route,
             is_unwatched: self.governed.is_some(),
@@ -246,10 +264,10 @@ impl<'a> Engine<'a> {
             );
         }
         match (decision, self.open.get_mut(&attempt).filter(|_| is_pending)) {
-            (Ok(permit), Some(open)) => {
+            (Ok(mut permit), Some(open)) => {
                 self.report.attempts[attempt].would_refuse = matches!(permit.basis, Basis::Observed(_));
+                let stage = self.gate.stage(open.clients.priority, &mut permit);
                 open.permit = Some(permit);
-                let stage = self.gate.stage(open.clients.priority);
                 self.report.attempts[attempt].stage = stage;
                 let work = open.clients.work.draw(&mut self.rng) * open.clients.brownout.powi(stage as i32);
                 self.service.submit(self.now, attempt, work, &mut self.rng);

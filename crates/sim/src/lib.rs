@@ -14,6 +14,7 @@ mod service;
 mod signals;
 pub mod surge;
 pub mod sweep;
+pub mod valued;
 
 pub use autoscaling::{Autoscaler, Autoscaling};
 pub use report::{Attempt, Fate, Report, Span};

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use alse_shed::engine::Control;
 use alse_shed::{Reason, Status, Target};
 
 use crate::autoscaling::POLL_EVERY;
@@ -50,11 +51,13 @@ pub struct Report {
     pub statuses: Vec<(f64, Status)>,
     /// Replicas ready or starting, after each poll of an autoscaler.
     pub sizes: Vec<(f64, u32)>,
+    /// Who chose at each step, where there is an engine.
+    pub controls: Vec<Control>,
 }
 
 impl Report {
     pub(crate) fn new(target: Target) -> Self {
-        Self { target, attempts: Vec::new(), statuses: Vec::new(), sizes: Vec::new() }
+        Self { target, attempts: Vec::new(), statuses: Vec::new(), sizes: Vec::new(), controls: Vec::new() }
     }
 
     pub fn regime_shifts(&self) -> impl Iterator<Item = f64> {

@@ -62,6 +62,7 @@ pub struct Clients {
     pub terms: Option<Terms>,
     pub route: Option<RouteTerms>,
     pub tokens: u32,
+    pub class: Option<u8>,
     pub kind: Kind,
     pub work: Work,
     /// The share of its work that each brownout stage leaves.
@@ -87,6 +88,7 @@ impl Clients {
             terms: None,
             route: None,
             tokens: 0,
+            class: None,
             kind: Kind::Call,
             work,
             brownout: 1.0,

@@ -8,6 +8,7 @@ use alse_guard::config::{Form, Options, SidecarConfig, parse, text_of};
 use anyhow::Context;
 
 pub use self::scale::{Actuator, FleetOptions, ScaleConfig, ScaleFile, ScaleOptions, ServiceConfig};
+use crate::members::{self, Training};
 
 /// What a valid file would run, be it a proxy's, a gate's, a scaler's or an allocator's.
 pub fn check(path: &Path) -> anyhow::Result<String> {
@@ -27,9 +28,17 @@ pub fn check(path: &Path) -> anyhow::Result<String> {
             } else {
                 Form::Layer
             };
-            return anyhow::Ok(SidecarConfig::new(form, options)?.to_string());
+            let config = SidecarConfig::new(form, options)?;
+            return config
+                .gate
+                .refused_model
+                .clone()
+                .map_or_else(|| Ok(config.to_string()), |error| Err(anyhow::Error::msg(error)));
         }
         let config = ScaleConfig::try_from(parse::<ScaleFile>(&text)?)?;
+        let mut refusal = None;
+        members::guests(&config.members, Training::InStep, |error| refusal = Some(error));
+        refusal.map_or(Ok(()), Err)?;
         for service in &config.services {
             let history = service
                 .history

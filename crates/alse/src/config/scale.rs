@@ -18,6 +18,7 @@ use clap::Args;
 use serde::Deserialize;
 
 use crate::import::Source;
+use crate::members::Member;
 
 const USUAL_STATE: &str = "alse-state";
 const LONGEST_NAME: usize = 63;
@@ -49,6 +50,8 @@ pub struct ScaleOptions {
     /// Where history and what was learned are kept [default: alse-state]
     #[arg(long, value_name = "FOLDER")]
     state: Option<PathBuf>,
+    #[arg(skip)]
+    pub members: Vec<Member>,
 }
 
 #[derive(Default, Deserialize)]
@@ -70,6 +73,7 @@ pub struct ScaleConfig {
     pub state: Option<PathBuf>,
     pub services: Vec<ServiceConfig>,
     pub security: SecurityOptions,
+    pub members: Vec<Member>,
 }
 
 pub struct ServiceConfig {
@@ -92,6 +96,7 @@ impl ScaleOptions {
             kubernetes: self.kubernetes || file.kubernetes,
             keda: self.keda.or(file.keda),
             state: self.state.or(file.state),
+            members: if self.members.is_empty() { file.members } else { self.members },
         }
     }
 }
@@ -117,6 +122,7 @@ impl TryFrom<ScaleFile> for ScaleConfig {
             state: (!service.is_empty()).then(|| scale.state.unwrap_or_else(|| USUAL_STATE.into())),
             services: service.into_iter().map(check).collect::<Result<_, _>>()?,
             security,
+            members: scale.members,
         })
     }
 }

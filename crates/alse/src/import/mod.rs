@@ -104,6 +104,12 @@ pub struct Export {
 }
 
 impl Source {
+    /// The same flags, for another file.
+    #[cfg(feature = "learn")]
+    pub fn with_file(&self, file: PathBuf) -> Self {
+        Self { file: Some(file), prometheus: None, ..self.clone() }
+    }
+
     pub fn is_given(&self) -> bool {
         self.file.is_some() || self.prometheus.is_some()
     }

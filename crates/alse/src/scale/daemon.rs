@@ -19,10 +19,11 @@ use serde_json::{Map, json};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use super::{history, local};
 use crate::config::{Actuator, ScaleConfig, ServiceConfig};
+use crate::members::{self, Training};
 
 pub struct Daemon {
     pub board: Board,
@@ -52,7 +53,10 @@ impl Daemon {
         process::raise_file_limit()?;
         let (registry, summary) = (Registry::new(), config.to_string());
         let security = Security::start(config.security, &registry)?;
-        let context = Context::new(config.observe, security.keys.clone())?;
+        let guests = members::guests(&config.members, Training::InBackground, |error| {
+            error!(error = format!("{error:#}"), "a member is left out")
+        });
+        let context = Context::new(config.observe, security.keys.clone(), guests)?;
         let admin = bind("--admin", config.admin)?;
         let keda = bind("--keda", config.keda)?;
         let open = |path| {

@@ -105,7 +105,7 @@ impl Flags {
         let Self {
             config,
             admin,
-            options,
+            mut options,
             target_latency,
             planner,
             listen,
@@ -114,6 +114,7 @@ impl Flags {
             command,
             ..
         } = self;
+        options.members.clone_from(&planner.members);
         let mut file: ScaleFile = config.as_deref().map(config::read).transpose()?.unwrap_or_default();
         if let Some(target) = target_latency {
             let proxy = ProxyOptions { listen, health_check, warm_up, ..ProxyOptions::default() };

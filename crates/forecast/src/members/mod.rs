@@ -1,5 +1,6 @@
 //! The models that the ensemble chooses between.
 
+pub mod neural;
 mod regression;
 mod seasonal_index;
 mod smoothing;
@@ -8,8 +9,8 @@ mod trend_and_seasons;
 use std::fmt::Debug;
 
 use self::regression::{Regression, Space};
-use crate::Part;
 use crate::history::History;
+use crate::{Guest, Part};
 
 pub(crate) trait Member: Debug + Send + Sync {
     /// Called once for every step: learns from it, and forecasts the horizon if it can.
@@ -21,6 +22,10 @@ pub(crate) trait Member: Debug + Send + Sync {
     }
 }
 
+pub(crate) fn guest(Guest { part, make }: &Guest) -> Option<Box<dyn Member>> {
+    (*part != Part::Perceptron).then(|| Box::new(neural::Neural::new(make())) as _)
+}
+
 pub(crate) fn member(part: Part) -> Option<Box<dyn Member>> {
     Some(match part {
         Part::SeasonalIndex => Box::new(seasonal_index::SeasonalIndex),
@@ -28,8 +33,6 @@ pub(crate) fn member(part: Part) -> Option<Box<dyn Member>> {
         Part::Smoothing => Box::new(smoothing::Smoothing::default()),
         Part::Regression => Box::new(Regression::new(Space::Linear)),
         Part::LogRegression => Box::new(Regression::new(Space::Log)),
-        Part::Refit | Part::Blend | Part::BurstSwitch | Part::AmplitudeCalibration | Part::LearnedSpread => {
-            return None;
-        }
+        _ => return None,
     })
 }

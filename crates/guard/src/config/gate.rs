@@ -33,6 +33,8 @@ pub struct GateConfig {
     pub baseline: Option<PathBuf>,
     pub signals: alse_signals::Settings,
     pub traces: Option<Url>,
+    /// Why its engine's model is not in use.
+    pub refused_model: Option<String>,
     /// What it was made from.
     pub options: GateOptions,
 }
@@ -54,6 +56,13 @@ impl GateConfig {
             brownout_stages: gate.brownout.len() as u32,
             ..usual
         };
+        let engine = gate
+            .engine
+            .as_ref()
+            .map(|engine| engine.check(!gate.brownout.is_empty(), !gate.phase.is_empty()))
+            .transpose()?
+            .transpose();
+        let refused_model = engine.as_ref().err().map(|error| format!("{error:#}"));
         let usual = Classifier::default();
         let mut policy = Policy {
             settings: Settings {
@@ -79,6 +88,7 @@ impl GateConfig {
             costly_tokens: gate.costly_tokens.map_or(Policy::DEFAULT_COSTLY_TOKENS, |given| given.0),
             first_token: gate.first_token,
             rulings: Default::default(),
+            engine: engine.ok().flatten().map(Into::into),
         };
         ensure!(gate.route.len() <= MOST_ROUTES, "there are over {MOST_ROUTES} routes");
         gate.route.into_iter().try_for_each(|route| route.add_to(&mut policy))?;
@@ -105,6 +115,7 @@ impl GateConfig {
             signals,
             traces: gate.traces,
             options,
+            refused_model,
         })
     }
 

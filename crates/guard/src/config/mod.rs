@@ -1,6 +1,7 @@
 //! Turns flags and config files into a gate's complete, checked settings.
 
 pub mod bundle;
+mod engine;
 mod gate;
 mod options;
 mod proxy;

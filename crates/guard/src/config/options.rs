@@ -18,6 +18,7 @@ use anyhow::ensure;
 use clap::Args;
 use serde::{Deserialize, Deserializer, de::Error};
 
+use super::engine::EngineOptions;
 use super::routes::RouteOptions;
 use super::signals::{RatioOptions, SignalOptions};
 use super::tenants::TermsOptions;
@@ -188,6 +189,8 @@ pub struct GateOptions {
     pub traces: Option<Url>,
     #[arg(skip)]
     pub limit: Option<Count>,
+    #[arg(skip)]
+    pub engine: Option<EngineOptions>,
     #[arg(skip)]
     pub policy_cache: Option<PathBuf>,
     #[arg(skip)]

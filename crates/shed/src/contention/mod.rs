@@ -283,7 +283,7 @@ impl<W: Waiter> Contention<W> {
         is_overruled
     }
 
-    fn note_refusal(&mut self) {
+    pub fn note_refusal(&mut self) {
         (self.since_refusal, self.refusals) = (Some(0.0), self.refusals.saturating_add(1));
     }
 

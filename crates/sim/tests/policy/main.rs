@@ -4,6 +4,7 @@
 
 mod calibration;
 mod degradation;
+mod engines;
 mod pipelines;
 mod regimes;
 mod tenants;
