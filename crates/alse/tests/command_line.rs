@@ -29,7 +29,7 @@ fn a_wrong_flag_names_itself_its_value_and_what_is_allowed() {
         ("--listen", "99999", "0.0.0.0:8080"),
         ("--admin", "nowhere", "a port"),
         ("--upstream", "127.0.0.1:3000", "http://HOST:PORT"),
-        ("--upstream", "https://127.0.0.1:3000", "https is not supported"),
+        ("--upstream", "ftp://127.0.0.1:3000", "https://HOST:PORT"),
         ("--upstream", "http://127.0.0.1:3000/api", "no path"),
         ("--upstream", "http://127.0.0.1:99999", "http://HOST:PORT"),
         ("--upstream-protocol", "h3", "auto, http1 or http2"),

@@ -31,10 +31,10 @@ fn error_after_training(part: Part) -> f32 {
 
 #[test]
 fn each_forecaster_learns_from_one_series_what_no_line_fits_and_serves_another() {
-    // The best line is off by 0.5.
+    // The best line is off by 0.5. The perceptron is blinded to a quarter of its inputs as it learns, which costs it here.
     for part in Part::NETWORKS {
         let error = error_after_training(part);
-        assert!(error < 0.25, "{part:?}: {error}");
+        assert!(error < if part == Part::Perceptron { 0.35 } else { 0.15 }, "{part:?}: {error}");
     }
 }
 

@@ -16,24 +16,22 @@ use self::traces::{Series, by_minute, read, usual_settings};
 fn main() -> Result<(), Box<dyn Error>> {
     let traces = std::env::args().skip(1).map(|path| read(&path)).collect::<Result<Vec<_>, _>>()?;
     let usual = usual_settings();
-    let mut variants = vec![("defaults".to_owned(), Part::DEFAULT.to_vec(), usual.clone())];
+    // The planner has no trees, and they would hide what the members under them earn.
+    let plain: Vec<Part> = Part::DEFAULT.into_iter().filter(|&part| part != Part::Trees).collect();
+    let mut variants = vec![("defaults".to_owned(), plain.clone(), usual.clone())];
     for part in Part::ALL {
         let toggled = |parts: &[Part]| {
             Part::ALL.into_iter().filter(|other| parts.contains(other) != (*other == part)).collect()
         };
         let settings = alse_scale::Settings { parts: toggled(&usual.parts), ..usual.clone() };
-        variants.push((format!("{} switched", part.name()), toggled(&Part::DEFAULT), settings));
+        variants.push((format!("{} switched", part.name()), toggled(&plain), settings));
     }
     variants.push((
         "without reactive need".to_owned(),
-        Part::DEFAULT.into(),
+        plain.clone(),
         alse_scale::Settings { reactive: false, ..usual.clone() },
     ));
-    variants.push((
-        "without fallback".to_owned(),
-        Part::DEFAULT.into(),
-        alse_scale::Settings { fallback: false, ..usual },
-    ));
+    variants.push(("without fallback".to_owned(), plain, alse_scale::Settings { fallback: false, ..usual }));
 
     println!(
         "| Variant | Error | Quantile loss | Error a day ahead | Cost over the HPA's | QoS |\n|---|---|---|---|---|---|"

@@ -34,7 +34,7 @@ fn lasting_overload(seed: u64, seconds: f64) -> Case {
 #[test]
 fn the_value_rule_delivers_more_than_priorities_inside_the_target() {
     let (mut by_priority, mut by_value) = (0.0, 0.0);
-    for case in (0..8).map(|seed| Case::draw(seed, &Known::default())) {
+    for case in (0..30).map(|seed| Case::draw(seed, &Known::default())) {
         let score = case.run(Some(&mut ByValue));
         assert!(score.report.during(0.0..200.0).tail() <= 1.0);
         (by_priority, by_value) = (by_priority + case.run(None).reward, by_value + score.reward);
