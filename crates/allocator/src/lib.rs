@@ -3,8 +3,10 @@
 mod books;
 pub mod config;
 mod daemon;
+mod gauges;
 mod ledger;
 mod plan;
+mod routes;
 
 pub use books::{Books, Shares};
 pub use daemon::run;

@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use std::fs;
 use std::time::{Duration, Instant};
 
-use alse_testkit::{Backend, Daemon, Site};
+use alse_testkit::{Backend, Daemon, Site, Usage};
 use jiff::{Span, Timestamp};
 
 const ALSE: &str = env!("CARGO_BIN_EXE_alse");
@@ -19,16 +19,6 @@ fn history() -> String {
     let demand =
         |minute| (20.0 + 10.0 * (TAU * minute as f64 / 1_440.0).sin()) * (0.95 + 0.1 * fastrand::f64());
     times.zip(0..MINUTES).map(|(time, minute)| format!("{time:.0},{:.2}\n", demand(minute))).collect()
-}
-
-fn cpu_seconds(process: u32) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
-    stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
-}
-
-fn peak_memory(process: u32) -> String {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim().to_owned()
 }
 
 #[tokio::main]
@@ -58,13 +48,13 @@ async fn main() {
     }
     println!("All {SERVICES} services decide after {:.0?}.", started.elapsed());
 
-    let (started, before) = (Instant::now(), cpu_seconds(alse.id()));
+    let (started, before) = (Instant::now(), Usage::of(alse.id()).cpu_seconds);
     for _ in 0..SCRAPES {
         tokio::time::sleep(SCRAPE_EVERY).await;
         assert_eq!(deciding().await, SERVICES);
     }
-    let cores = (cpu_seconds(alse.id()) - before) / started.elapsed().as_secs_f64();
-    println!("They use {cores:.3} of a core, and at most {}.", peak_memory(alse.id()));
+    let cores = (Usage::of(alse.id()).cpu_seconds - before) / started.elapsed().as_secs_f64();
+    println!("They use {cores:.3} of a core, and at most {:.0} MB.", Usage::of(alse.id()).peak_megabytes);
     let stored = site.state("s0")["memory"]["demand"].as_array().unwrap().len();
     let size = fs::metadata(site.path("alse-state/s0.json.gz")).unwrap().len();
     println!("One service stores {stored} minutes in {} kB.", size / 1_000);

@@ -41,6 +41,5 @@ pub fn run(flags: Flags) -> anyhow::Result<()> {
     let path = flags.config.context("--config is missing")?;
     let config: Config = alse_guard::config::read(&path)?;
     config.check().with_context(|| path.display().to_string())?;
-    process::start_logging();
-    process::runtime()?.block_on(async { alse_allocator::run(config, process::shutdown_signal()?).await })
+    process::run_daemon(async |draining| alse_allocator::run(config, draining).await)
 }

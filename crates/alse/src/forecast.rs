@@ -10,10 +10,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::import::{Series, Source};
 use crate::members::{self, Member};
 use crate::output::Format;
 use crate::planning::CalendarFlags;
+use alse_import::{Series, Source};
 use alse_ops::values::{History, Share};
 
 const USUAL_MEMBERS: &str = if cfg!(feature = "learn") { "perceptron,tide" } else { "none" };

@@ -9,10 +9,8 @@ use alse_ops::process;
 use prometheus::Registry;
 
 pub fn run(form: Form, file: Option<PathBuf>, flags: Options) -> anyhow::Result<()> {
-    process::start_logging();
-    process::runtime()?.block_on(async {
-        let Sidecar { guard, board, serving } =
-            Sidecar::start(form, file, flags, Registry::new(), process::shutdown_signal()?)?;
+    process::run_daemon(async |draining| {
+        let Sidecar { guard, board, serving } = Sidecar::start(form, file, flags, Registry::new(), draining)?;
         if let Some((board, name)) = board {
             tokio::spawn(alse_autoscaler::watch_gate(board, name, Arc::new(move || guard.demand())));
         }

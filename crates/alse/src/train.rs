@@ -1,6 +1,6 @@
 //! `alse train`. `docs/learning.md` is the manual.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,8 +15,8 @@ use anyhow::{Context, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::import::{Series, Source};
 use crate::planning::CalendarFlags;
+use alse_import::{Series, Source};
 
 const JUDGED_CASES: u64 = 20;
 const LESSONS: u32 = 400;
@@ -92,8 +92,7 @@ enum Network {
 }
 
 pub fn run(Flags { what, out, seed }: Flags) -> anyhow::Result<()> {
-    let folder = out.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
-    ensure!(folder.is_dir(), "--out: there is no folder {}", folder.display());
+    alse_ops::files::check_folder("--out", &out)?;
     let bytes = match what {
         What::Policy(flags) => policy(flags, seed)?,
         What::Forecaster(flags) => forecaster(flags, seed)?,

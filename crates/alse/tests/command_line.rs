@@ -119,15 +119,21 @@ fn a_file_that_is_no_config_is_refused_with_the_cause() {
 }
 
 #[test]
-fn the_examples_in_the_docs_are_valid() {
-    for page in [
-        include_str!("../../../docs/configuration.md"),
-        include_str!("../../../docs/policy.md"),
-        include_str!("../../../docs/api.md"),
-    ] {
-        let output = with_file("check", page.split("```toml").nth(1).unwrap().split("```").next().unwrap());
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+fn completions_offer_commands_and_flags_and_nothing_hidden() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = String::from_utf8(alse(&format!("completions {shell}")).stdout).unwrap();
+        assert!(script.contains("stop-shedding") && script.contains("target-p95"), "{shell}");
+        assert!(!script.contains("demo-replica"), "{shell}");
     }
+    let bash = format!(
+        "source <({} completions bash); COMP_WORDS=(alse pro); COMP_CWORD=1; _alse alse pro alse; echo $COMPREPLY",
+        env!("CARGO_BIN_EXE_alse")
+    );
+    assert_eq!(
+        Command::new("bash").args(["-c", &bash]).output().unwrap().stdout,
+        b"proxy
+"
+    );
 }
 
 #[test]

@@ -7,7 +7,7 @@ mod proto {
 use std::time::Duration;
 
 use alse_ops::api::grpc_routes;
-use alse_ops::board::{Board, Condition};
+use alse_ops::board::Board;
 use axum::Router;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tonic::{Request, Response, Status};
@@ -32,13 +32,12 @@ impl Keda {
     /// Unknown is an error and never zero, which KEDA would act on.
     fn wanted(&self, object: &ScaledObjectRef) -> Result<u32, Status> {
         let name = object.scaler_metadata.get("service").unwrap_or(&object.name);
-        let wanted = self.0.read(name, |view| {
-            match view.problem(Condition::Acting).filter(|problem| problem.cause == "Observing") {
-                Some(_) => Err(Status::unavailable(format!("the service {name:?} is only observed"))),
-                None => view.wanted.ok_or_else(|| {
-                    Status::unavailable(format!("the size of the service {name:?} is not known yet"))
-                }),
+        let wanted = self.0.read(name, |view| match view.wanted {
+            _ if view.is_observed => {
+                Err(Status::unavailable(format!("the service {name:?} is only observed")))
             }
+            Some(wanted) => Ok(wanted),
+            None => Err(Status::unavailable(format!("the size of the service {name:?} is not known yet"))),
         });
         wanted.ok_or_else(|| {
             Status::not_found(format!(

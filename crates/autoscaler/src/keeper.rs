@@ -33,6 +33,8 @@ pub(crate) struct Keeper {
     missing_since: Option<Timestamp>,
     next_backfill: Timestamp,
     last_demand: Timestamp,
+    /// What was known when the clock last jumped, in case that was a mistake which is put right.
+    before_jump: Option<Memory>,
     pub problem: Option<Problem>,
 }
 
@@ -73,8 +75,9 @@ impl Keeper {
             next_save: now + step * fastrand::u32(1..=SAVE_EVERY_STEPS),
             missing_since: Some(now - step * BACKFILL_STEPS),
             next_backfill: now,
-            // What is gathered at the start ends before the step that is under way.
+            // So that the steps around the start are backfilled too.
             last_demand: now - 2 * step,
+            before_jump: None,
             problem: None,
         }
     }
@@ -90,15 +93,24 @@ impl Keeper {
             None => Vec::new(),
         };
         let step = self.step.as_secs() as i64;
-        let all = given
-            .into_iter()
-            .chain(fetched)
-            .chain(learned.demand)
-            .filter(|&(time, _)| time < now - self.step);
+        // The step that is under way is this run's to measure, unless the last run already has.
+        let past = given.into_iter().chain(fetched).filter(|&(time, _)| time < now - self.step);
+        let all = past.chain(learned.demand);
         let by_step: BTreeMap<i64, _> =
             all.map(|point| (point.0.as_second().div_euclid(step), point)).collect();
         learned.demand = by_step.into_values().collect();
         learned
+    }
+
+    /// What still holds of `memory` now that the wall clock has been set.
+    pub fn follow_jump(&mut self, memory: Memory, now: Timestamp) -> Learned {
+        (self.next_save, self.next_backfill, self.last_demand) =
+            (now + self.step * SAVE_EVERY_STEPS, now, now);
+        self.missing_since = self.missing_since.map(|_| now - self.step * BACKFILL_STEPS);
+        let earlier = self.before_jump.replace(memory.clone());
+        let all = memory.demand().chain(earlier.iter().flat_map(Memory::demand));
+        let past: BTreeMap<_, _> = all.filter(|&(time, _)| time <= now).collect();
+        Learned { demand: past.into_iter().collect(), capacity: Some(memory) }
     }
 
     /// Call it after each poll, saying whether that found the demand.
@@ -129,14 +141,14 @@ impl Keeper {
         }
         let Some(store) = self.store.as_ref().filter(|_| self.has_read) else { return };
         let state = State::new(self.demand.clone(), self.target.clone(), planner.memory());
-        let written = async { store.write(self.seal.1.seal(&self.seal.0, state.encode()?)?).await }.await;
+        let written = async { store.write(self.seal.1.seal(&self.seal.0, state.pack()?)?).await }.await;
         let failure = written.with_context(|| format!("cannot write {}", store.place())).err();
         self.problem = failure.map(|error| Condition::Saving.fails("WriteFailed", error));
     }
 
     async fn load(&mut self, now: Timestamp) -> Learned {
         let Some(store) = &self.store else { return Learned::default() };
-        let open = |bytes| State::decode(&self.seal.1.open(&self.seal.0, bytes)?);
+        let open = |bytes| State::unpack(&self.seal.1.open(&self.seal.0, bytes)?);
         let state = store.read().await.and_then(|bytes| bytes.map(open).transpose());
         self.has_read = state.is_ok();
         self.problem = state.as_ref().err().map(|error| {

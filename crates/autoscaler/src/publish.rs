@@ -47,6 +47,7 @@ pub(crate) fn problems(view: &mut View, problems: Vec<Problem>) {
 /// Keeps a gate that no scaler here looks after on the board.
 pub async fn watch_gate(board: Board, name: String, gate: LocalGate) {
     let (view, mut looks) = (board.add(&name), tokio::time::interval(WATCH_EVERY));
+    looks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     view.lock().target_seconds = Some(gate().target_seconds);
     let mut gates =
         Gates::local(spec::Gates { count: Some(spec::Count::Upstreams), ..spec::Gates::default() }, gate);

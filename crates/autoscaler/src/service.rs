@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use alse_forecast::Guest;
 use alse_ops::board::{Board, Change, Condition, Problem, View};
+use alse_ops::clock::Reading;
 use alse_ops::security::Keys;
 use alse_scale::{Decision, Sample, Scaler, Settings};
 use jiff::Timestamp;
@@ -16,13 +17,15 @@ use tracing::{Instrument, info, info_span};
 
 use crate::fleet::{Census, Fleet, Hook, Hooked};
 use crate::grantee::Grantee;
-use crate::keeper::{Keeper, Points};
+use crate::keeper::{Keeper, Learned, Points};
 use crate::publish;
 use crate::source::{LocalGate, Sources};
 use crate::spec::{Checked, Unit};
 use crate::store::Store;
 
 const LOOK_AHEAD: Duration = Duration::from_hours(24);
+/// A planner rides out a smaller jump of the clock.
+const JUMP_SECONDS: f64 = 60.0;
 
 /// What all the services of a process share.
 #[derive(Clone)]
@@ -82,7 +85,7 @@ impl Service {
         let (name, span) = (self.name.clone(), info_span!("service", service = self.name));
         let running = async {
             if let Some(running) = stop.run_until_cancelled(self.start(&context)).await {
-                running.run(&stop).await;
+                running.run(&context.starts, &stop).await;
             }
         };
         running.instrument(span).await;
@@ -92,6 +95,8 @@ impl Service {
     async fn start(self, context: &Context) -> Running {
         let Self { name, spec, fleet, local_gate, store, history } = self;
         let (view, sources) = (context.board.add(&name), Sources::new(&spec, local_gate, &context.client));
+        let observe = spec.observe || context.observe;
+        view.lock().is_observed = observe;
         view.lock().target_seconds = spec.settings.objective.latency().map(|latency| latency.as_secs_f64());
         // Asked before taking a turn, so that a Prometheus that hangs holds nobody else up.
         let has_history = sources.has_history().await;
@@ -107,23 +112,18 @@ impl Service {
             None => Vec::new(),
         };
         let learned = keeper.gather(given, has_history.then_some(&sources), now).await;
-        let mut scaler = Scaler::new(Settings { guests: context.guests.clone(), ..spec.settings });
-        let scaler = off_thread(move || {
-            learned.teach(&mut scaler.planner);
-            scaler
-        })
-        .await;
-        Running {
-            scaler,
-            sources,
-            fleet,
-            keeper,
-            grantee,
-            view,
-            observe: spec.observe || context.observe,
-            was_hands_off: false,
-        }
+        let scaler = taught(Settings { guests: context.guests.clone(), ..spec.settings }, learned).await;
+        Running { scaler, sources, fleet, keeper, grantee, view, observe, was_hands_off: false }
     }
+}
+
+async fn taught(settings: Settings, learned: Learned) -> Scaler {
+    off_thread(move || {
+        let mut scaler = Scaler::new(settings);
+        learned.teach(&mut scaler.planner);
+        scaler
+    })
+    .await
 }
 
 async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
@@ -133,11 +133,12 @@ async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static
 }
 
 impl Running {
-    async fn run(mut self, stop: &CancellationToken) {
+    async fn run(mut self, starts: &Semaphore, stop: &CancellationToken) {
         let interval = self.sources.interval().as_millis() as i64;
         // Services poll at different moments, and each at the same moment of every step.
         let phase = fastrand::i64(0..interval);
-        let mut time = Timestamp::now();
+        let mut clocks = Reading::now();
+        let mut time = clocks.wall;
         while stop.run_until_cancelled(Box::pin(self.poll(time))).await.is_some() {
             let now = Timestamp::now().as_millisecond();
             let due = ((now - phase) / interval + 1) * interval + phase;
@@ -152,6 +153,10 @@ impl Running {
                 () = wanted => Timestamp::now(),
                 () = tokio::time::sleep(Duration::from_millis((due - now) as u64)) => Timestamp::from_millisecond(due).unwrap_or(time),
             };
+            if clocks.renew().abs() > JUMP_SECONDS {
+                Box::pin(self.follow_jump(starts)).await;
+                time = Timestamp::now();
+            }
         }
         self.keeper.save(&mut self.scaler.planner, Timestamp::now()).await;
         if let Some(problem) = &self.keeper.problem {
@@ -160,6 +165,14 @@ impl Running {
         if let Some(fleet) = &mut self.fleet {
             fleet.stop().await;
         }
+    }
+
+    /// The planner's holds and windows are in wall time, so it starts again, as after a restart.
+    async fn follow_jump(&mut self, starts: &Semaphore) {
+        let _turn = starts.acquire().await;
+        let learned = self.keeper.follow_jump(self.scaler.planner.memory(), Timestamp::now());
+        self.scaler = taught(self.scaler.settings().clone(), learned).await;
+        info!("the planner goes on from the new time");
     }
 
     async fn poll(&mut self, time: Timestamp) {

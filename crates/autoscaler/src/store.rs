@@ -1,54 +1,50 @@
 //! Where a service's state is kept, and its format. `docs/state.md` describes both.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Read, Write};
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use alse_ops::files;
 use alse_scale::Memory;
-use anyhow::{Context, ensure};
+use alse_store::Format;
+use anyhow::Context;
 use async_trait::async_trait;
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
-const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct State {
-    version: u32,
+    version: u64,
     /// What demand was measured in, and what capacity was judged by. What was learned holds only for the same.
     pub(crate) demand: String,
     pub(crate) target: String,
     pub(crate) memory: Memory,
 }
 
-#[derive(Deserialize)]
-struct Versioned {
-    version: u32,
+impl Format for State {
+    const VERSION: u64 = 1;
 }
 
 impl State {
     pub(crate) fn new(demand: String, target: String, memory: Memory) -> Self {
-        Self { version: VERSION, demand, target, memory }
+        Self { version: Self::VERSION, demand, target, memory }
     }
 
-    pub(crate) fn encode(&self) -> anyhow::Result<Vec<u8>> {
+    /// Not through [`Format::encode`], which would write each `f32` with the digits of an `f64`.
+    pub(crate) fn pack(&self) -> anyhow::Result<Vec<u8>> {
         let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
         gzip.write_all(&serde_json::to_vec(self)?)?;
         Ok(gzip.finish()?)
     }
 
-    pub(crate) fn decode(bytes: &[u8]) -> anyhow::Result<Self> {
+    pub(crate) fn unpack(bytes: &[u8]) -> anyhow::Result<Self> {
         let mut json = Vec::new();
         GzDecoder::new(bytes).take(MAX_BYTES).read_to_end(&mut json).context("it is cut short or damaged")?;
-        let Versioned { version } = serde_json::from_slice(&json).context("it is not ALSE's state")?;
-        ensure!(
-            version <= VERSION,
-            "it has format {version}, from a newer ALSE, and this one reads up to {VERSION}"
-        );
-        serde_json::from_slice(&json).context("it is damaged")
+        Self::decode(&json)
     }
 }
 
@@ -76,7 +72,7 @@ pub struct Folder {
 
 struct StateFile {
     path: PathBuf,
-    folder: Arc<Folder>,
+    _folder: Arc<Folder>,
 }
 
 impl Folder {
@@ -88,7 +84,7 @@ impl Folder {
     }
 
     pub fn file(self: &Arc<Self>, service: &str) -> Box<dyn Store> {
-        Box::new(StateFile { path: self.path.join(format!("{service}.json.gz")), folder: Arc::clone(self) })
+        Box::new(StateFile { path: self.path.join(format!("{service}.json.gz")), _folder: Arc::clone(self) })
     }
 }
 
@@ -100,18 +96,11 @@ impl Store for StateFile {
 
     async fn read(&self) -> anyhow::Result<Option<Vec<u8>>> {
         let path = self.path.clone();
-        match spawn_blocking(|| fs::read(path)).await? {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            bytes => Ok(Some(bytes?)),
-        }
+        Ok(spawn_blocking(move || files::read_if_present(&path)).await??)
     }
 
     async fn write(&self, bytes: Vec<u8>) -> anyhow::Result<()> {
-        let (path, folder) = (self.path.clone(), Arc::clone(&self.folder));
-        spawn_blocking(move || {
-            alse_ops::files::replace(&path, &bytes)?;
-            Ok(File::open(&folder.path)?.sync_all()?)
-        })
-        .await?
+        let path = self.path.clone();
+        Ok(spawn_blocking(move || files::replace(&path, &bytes)).await??)
     }
 }

@@ -11,6 +11,8 @@ use crate::{Goal, Settings};
 const LEVELS: [f64; 4] = [0.7, 2.5, 10.0, 50.0];
 /// After a gap this long, the last value no longer says where demand is.
 const STALE_AFTER: i64 = HOUR / 4;
+const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
+const MOST_GROWTH: f64 = 1.5;
 pub(crate) const DAYS_KEPT: i64 = 29;
 /// As many steps as there are minutes in those days, so that a finer step does not swell what is stored.
 pub(crate) const STEPS_RECORDED: i64 = DAYS_KEPT * 24 * 60;
@@ -130,6 +132,16 @@ impl History {
     /// Daily, for work that is too costly for every step.
     pub fn is_review_due(&self) -> bool {
         self.steps_seen % self.settings.day() == 0
+    }
+
+    /// True on `share` of all steps. An irrational stride favours no minute of the hour.
+    pub fn is_sampled(&self, share: f64) -> bool {
+        (self.now as f64 * GOLDEN_RATIO).fract() < share
+    }
+
+    /// What a learned member's forecast stays under: a little more than the highest level among the features.
+    pub fn ceiling(&self, last: f64) -> f64 {
+        MOST_GROWTH * self.moves.iter().flatten().fold(last, |highest, &(_, to)| highest.max(to))
     }
 
     pub fn horizon(&self) -> i64 {

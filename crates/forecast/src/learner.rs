@@ -9,7 +9,6 @@ use crate::history::History;
 
 /// More examples a day than this say little that is new.
 const EXAMPLES_A_DAY: f64 = 288.0;
-const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
 /// An example counts by its scale, as absolute error does, up to this many times the usual.
 const MOST_WEIGHT: f64 = 4.0;
 const SCALE_MEMORY: f64 = 1_000.0;
@@ -71,9 +70,7 @@ impl Questions {
             outcome: ((outcome - origin) / scale).clamp(-1e3, 1e3) as f32,
             weight: (scale / self.usual.0.exp()).min(MOST_WEIGHT) as f32,
         };
-        // Thinning by an irrational stride favours no minute of the hour.
-        let is_kept =
-            (history.now as f64 * GOLDEN_RATIO).fract() < EXAMPLES_A_DAY / history.settings.day() as f64;
+        let is_kept = history.is_sampled(EXAMPLES_A_DAY / history.settings.day() as f64);
         Some((example, is_kept && !history.is_ignored(history.now)))
     }
 

@@ -15,6 +15,7 @@ use prometheus::Registry;
 
 use self::checks::AccessLog;
 pub use self::envoy::xds::Xds;
+pub use self::nginx::log_entry;
 
 /// Tells the rest of a gateway that the gate has seen a request, and names its lease if it has one.
 const CHECKED: HeaderName = HeaderName::from_static("x-alse-checked");

@@ -53,7 +53,7 @@ impl Gateways {
         loop {
             if let Ok((length, sender)) = socket.recv_from(&mut datagram).await
                 && listens_to(sender.ip())
-                && let Some((id, outcome, in_service)) = entry(&datagram[..length])
+                && let Some((id, outcome, in_service)) = log_entry(&datagram[..length])
             {
                 self.finish(id.as_bytes(), outcome, in_service);
             }
@@ -62,7 +62,7 @@ impl Gateways {
 }
 
 /// It ends in `alse: ID STATUS SECONDS`. The last is `-` with no upstream, and a list after a retry.
-fn entry(datagram: &[u8]) -> Option<(&str, Outcome, Option<Duration>)> {
+pub fn log_entry(datagram: &[u8]) -> Option<(&str, Outcome, Option<Duration>)> {
     let mut fields = str::from_utf8(datagram).ok()?.rsplit_once(" alse: ")?.1.split_whitespace();
     let (id, status) = (fields.next()?, fields.next()?);
     let in_service =

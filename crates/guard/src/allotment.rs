@@ -34,7 +34,9 @@ pub(crate) async fn follow(gate: Gate, name: String, options: AllocatorOptions, 
             pause = RETRY_AFTER;
             continue;
         };
-        let id = |label: &str| if label == "(none)" { Box::default() } else { label.as_bytes().into() };
+        let id = |label: &str| {
+            if label == alse_layer::NO_TENANT { Box::default() } else { label.as_bytes().into() }
+        };
         let rates = grant.tenants.iter().map(|(label, rate)| (id(label), rate.max(LEAST_RATE))).collect();
         gate.contracts().allot(rates, gate.now() + expires.saturating_duration_since(Instant::now()));
         pause = Duration::from_millis(grant.report_in_ms).max(SOONEST);

@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use alse_shed::Baseline;
 use alse_shed::calibration::Knee;
+use alse_store::Format;
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::config;
-
-const VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -29,9 +28,13 @@ struct Stored {
     kd: f64,
 }
 
+impl Format for Stored {
+    const VERSION: u64 = 1;
+}
+
 pub fn write(path: &Path, knee: &Knee, [kp, ki, kd]: [f64; 3]) -> anyhow::Result<()> {
     let stored = Stored {
-        version: VERSION,
+        version: Stored::VERSION,
         time: Timestamp::now(),
         shed_ratio: knee.ratio,
         requests_per_second: knee.rate,
@@ -57,9 +60,7 @@ pub fn read(path: &Path) -> anyhow::Result<Option<Baseline>> {
 }
 
 pub fn parse(text: &str) -> anyhow::Result<Baseline> {
-    let json: serde_json::Value = serde_json::from_str(text)?;
-    ensure!(json["version"].as_u64() <= Some(VERSION), "it was written by a newer ALSE");
-    let Stored { concurrency, latency_seconds, .. } = serde_json::from_value(json)?;
+    let Stored { concurrency, latency_seconds, .. } = Stored::decode(text.as_bytes())?;
     ensure!(concurrency > 0.0 && latency_seconds > 0.0, "concurrency and latency_seconds must be over 0");
     Ok(Baseline { concurrency, latency: Duration::try_from_secs_f64(latency_seconds)? })
 }

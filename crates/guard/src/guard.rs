@@ -22,7 +22,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::config::{GateConfig, ProxyConfig};
+use crate::config::{GateConfig, GateOptions, ProxyConfig};
 use crate::desk::Desk;
 use crate::outposts::Outposts;
 use crate::steward::{Parts, Steward};
@@ -70,8 +70,9 @@ impl Guard {
         };
         let apis = (config.listen.is_some() || config.bus.is_some()).then(start_apis).transpose()?;
         let start_proxy = |ProxyConfig { mut settings, .. }| {
+            // The rest are for the upstream, which only admitted requests reach.
             let affordable =
-                usize::try_from(files.saturating_sub(RESERVED_FILES) / 2).unwrap_or(usize::MAX).max(1);
+                usize::try_from(files.saturating_sub(RESERVED_FILES) / 4 * 3).unwrap_or(usize::MAX).max(1);
             if affordable < settings.max_connections {
                 warn!(
                     max_connections = affordable,
@@ -143,10 +144,23 @@ impl Guard {
         let (old_proxy, old) = &self.started_with;
         self.steward.set_local(new.clone())?;
         let collector = |config: &Option<Url>| config.clone().map(|url| url.0);
-        if (old_proxy.as_ref(), old.listen, &old.bus, collector(&old.traces))
-            != (proxy, new.listen, &new.bus, collector(&new.traces))
+        let outposts = |options: &GateOptions| {
+            let GateOptions { etcd, name, state, policy_cache, .. } = options.clone();
+            (
+                etcd.map(|etcd| etcd.0),
+                name,
+                state.map(|state| state.0),
+                policy_cache,
+                options.allocator.is_some(),
+            )
+        };
+        if (old_proxy.as_ref(), old.listen, &old.bus, collector(&old.traces), outposts(&old.options))
+            != (proxy, new.listen, &new.bus, collector(&new.traces), outposts(&new.options))
         {
-            warn!("changes to [proxy], listen, nats and traces take effect at the next restart");
+            warn!(
+                keys = "[proxy], listen, nats, traces, etcd, name, state, policy_cache, allocator",
+                "some changes take effect at the next restart"
+            );
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ mod guard;
 mod listeners;
 mod member;
 mod outposts;
+mod overrides;
 pub mod reload;
 mod resume;
 mod sidecar;

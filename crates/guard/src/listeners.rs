@@ -44,7 +44,7 @@ impl Listeners {
 
 pub fn bind(setting: &str, address: Option<SocketAddr>) -> anyhow::Result<Option<TcpListener>> {
     let listen = |address| {
-        alse_sidecar::listen(address).with_context(|| format!("cannot listen on {address} ({setting})"))
+        alse_ops::accept::listen(address).with_context(|| format!("cannot listen on {address} ({setting})"))
     };
     address.map(listen).transpose()
 }

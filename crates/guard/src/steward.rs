@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use alse_fleet::canary::draw;
-use alse_fleet::{Canary, Orders, Override, Rule};
+use alse_fleet::{Canary, Orders, Override};
 use alse_gateway::Xds;
-use alse_layer::{Gate, Policy, Ruling};
+use alse_layer::{Gate, Policy};
 use alse_ops::security::Security;
 use alse_shed::Target;
 use alse_sidecar::auditor::Auditor;
 use alse_signals::Signals;
 use anyhow::{Context, ensure};
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus::{IntGauge, Registry, register_int_gauge_with_registry};
 use serde_json::{Value, json};
@@ -19,6 +18,7 @@ use tracing::error;
 
 use crate::baseline;
 use crate::config::{GateConfig, bundle};
+use crate::overrides::{Overrides, impose};
 
 pub(crate) const MOST_OVERRIDES: usize = 1_000;
 
@@ -49,9 +49,7 @@ struct Layers {
     yardstick: Option<Target>,
     /// Before overrides.
     policy: Policy,
-    own_overrides: Vec<Override>,
-    /// The fleet's, that were lifted here while etcd was away.
-    lifted: Vec<Override>,
+    overrides: Overrides,
     in_force: Vec<Override>,
 }
 
@@ -78,19 +76,16 @@ impl Steward {
             gauge("alse_overrides", "Overrides in force.")?,
         ];
         complain_of_model(&local);
-        let (orders, bundle, rejected, shadow, own_overrides, in_force, lifted, yardstick) =
-            Default::default();
         let layers = Layers {
             policy: local.policy.clone(),
             local,
-            orders,
-            bundle,
-            rejected,
-            shadow,
-            own_overrides,
-            in_force,
-            lifted,
-            yardstick,
+            orders: Orders::default(),
+            bundle: None,
+            rejected: None,
+            shadow: None,
+            yardstick: None,
+            overrides: Overrides::default(),
+            in_force: Vec::new(),
         };
         Ok(Self { name, parts, layers: layers.into(), gauges })
     }
@@ -127,7 +122,7 @@ impl Steward {
     /// Those that are this gate's alone.
     pub fn change_overrides<T>(&self, change: impl FnOnce(&mut Vec<Override>) -> T) -> T {
         let layers = &mut *self.layers.lock();
-        let outcome = change(&mut layers.own_overrides);
+        let outcome = change(&mut layers.overrides.own);
         self.overrule(layers, false);
         outcome
     }
@@ -135,11 +130,7 @@ impl Steward {
     /// Ends an override on this gate. Says whether one was its own, and whether one was the fleet's.
     pub fn lift(&self, id: &str) -> [bool; 2] {
         let layers = &mut *self.layers.lock();
-        let was_own = layers.own_overrides.extract_if(.., |own| own.rule.id() == id).count() > 0;
-        let shared = layers.orders.overrides.iter().find(|shared| shared.rule.id() == id);
-        layers.lifted.retain(|lifted| lifted.rule.id() != id && lifted.until > Timestamp::now());
-        layers.lifted.extend(shared.cloned());
-        let found = [was_own, shared.is_some()];
+        let found = layers.overrides.lift(id, &layers.orders.overrides);
         self.overrule(layers, false);
         found
     }
@@ -210,14 +201,7 @@ impl Steward {
     }
 
     fn overrule(&self, layers: &mut Layers, is_new: bool) {
-        let now = Timestamp::now();
-        layers.own_overrides.retain(|own| own.until > now);
-        let shared = layers.orders.overrides.iter().filter(|shared| {
-            shared.until > now
-                && !layers.lifted.contains(shared)
-                && layers.own_overrides.iter().all(|own| own.rule.id() != shared.rule.id())
-        });
-        let in_force: Vec<Override> = shared.chain(&layers.own_overrides).cloned().collect();
+        let in_force = layers.overrides.in_force(&layers.orders.overrides);
         if !is_new && in_force == layers.in_force {
             return;
         }
@@ -246,13 +230,4 @@ fn check_phases(old: &Policy, new: &Policy) -> anyhow::Result<()> {
     let [old, new] = [old, new].map(|policy| policy.phases.iter().map(|(name, _)| name));
     ensure!(old.eq(new), "adding, removing or renaming a phase needs a restart");
     Ok(())
-}
-
-fn impose(policy: &mut Policy, rule: &Rule) {
-    match rule {
-        Rule::Limit(limit) => policy.each_gate().for_each(|settings| settings.limit = Some(*limit)),
-        Rule::Block(tenant) => drop(policy.rulings.insert(tenant.as_bytes().into(), Ruling::Blocked)),
-        Rule::Exempt(tenant) => drop(policy.rulings.insert(tenant.as_bytes().into(), Ruling::Exempt)),
-        Rule::StopShedding => policy.each_gate().for_each(|settings| settings.observe = true),
-    }
 }

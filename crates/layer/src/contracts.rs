@@ -18,7 +18,13 @@ pub struct Contract {
     pub until: Duration,
 }
 
-type Allotment = (HashMap<Box<[u8]>, f64>, Duration);
+/// Requests a second, by tenant.
+type Rates = HashMap<Box<[u8]>, f64>;
+
+struct Allotment {
+    rates: Rates,
+    until: Duration,
+}
 
 #[derive(Default)]
 pub struct Contracts {
@@ -46,28 +52,16 @@ impl Contracts {
         let mut granted = self.granted.write();
         granted.retain(|_, contract| contract.until > now);
         self.has_any.store(!granted.is_empty(), Relaxed);
-        granted.len()
-            + self
-                .allotted
-                .load()
-                .iter()
-                .filter(|allotted| allotted.1 > now)
-                .map(|allotted| allotted.0.len())
-                .sum::<usize>()
+        granted.len() + self.read_allotted(now, |rates| Some(rates.len())).unwrap_or(0)
     }
 
     /// An allocator's rates, which replace its last and hold beside any contracts.
-    pub fn allot(&self, rates: HashMap<Box<[u8]>, f64>, until: Duration) {
-        self.allotted.store((!rates.is_empty()).then(|| (rates, until).into()));
+    pub fn allot(&self, rates: Rates, until: Duration) {
+        self.allotted.store((!rates.is_empty()).then(|| Allotment { rates, until }.into()));
     }
 
     pub(crate) fn tighten(&self, now: Duration, tenant: &[u8], terms: Option<&Terms>) -> Option<Terms> {
-        let allotted = self
-            .allotted
-            .load()
-            .as_ref()
-            .filter(|allotted| allotted.1 > now)
-            .and_then(|allotted| allotted.0.get(tenant).copied());
+        let allotted = self.read_allotted(now, |rates| rates.get(tenant).copied());
         let own = self
             .has_any
             .load(Relaxed)
@@ -81,5 +75,9 @@ impl Contracts {
             max_concurrency: terms.max_concurrency.into_iter().chain(contract.max_concurrency).min(),
             ..*terms
         })
+    }
+
+    fn read_allotted<T>(&self, now: Duration, read: impl FnOnce(&Rates) -> Option<T>) -> Option<T> {
+        read(&self.allotted.load().as_ref().filter(|allotted| allotted.until > now)?.rates)
     }
 }

@@ -304,6 +304,10 @@ struct Queued<'a> {
 impl Drop for Queued<'_> {
     /// A permit may have been sent just as the request left.
     fn drop(&mut self) {
+        if self.receiver.is_terminated() {
+            return;
+        }
+        self.shared.metrics.abandoned.inc();
         self.receiver.close();
         if let Ok(Ok(permit)) = self.receiver.try_recv() {
             self.core.complete(self.shared.now(), permit, Outcome::Ignore);

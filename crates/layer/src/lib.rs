@@ -31,3 +31,4 @@ pub use reply::{BROWNOUT, Protocol, REASON, refusal};
 pub use score::Score;
 pub use slot::Slot;
 pub use steering::{EngineSetup, Filter};
+pub use tenant_labels::NO_TENANT;

@@ -21,6 +21,7 @@ pub(crate) struct Metrics {
     pub decision_latency: Histogram,
     upstream_latency: Histogram,
     pub latencies: Latencies,
+    pub abandoned: IntCounter,
     refused_ids: RefusedIds,
     queue_delay: Histogram,
     retry_after: Histogram,
@@ -77,6 +78,7 @@ impl Metrics {
                 "alse_requests_would_shed_total",
                 "Requests admitted only because of --observe.",
             )?,
+            abandoned: counter("alse_requests_abandoned_total", "Requests whose client left the queue.")?,
             degraded: counter("alse_requests_degraded_total", "Requests admitted at a brownout stage.")?,
             past_limit: counter(
                 "alse_requests_past_limit_total",

@@ -8,6 +8,8 @@ use prometheus::{IntCounter, IntCounterVec};
 
 use crate::demand::{Class, Total};
 
+/// The label of requests that name no tenant.
+pub const NO_TENANT: &str = "(none)";
 /// The first tenants seen get labels of their own, and the rest share one.
 const LABELS: usize = 128;
 const PROBES: usize = 8;
@@ -50,7 +52,7 @@ impl TenantLabels {
     pub fn new(family: IntCounterVec) -> Self {
         Self {
             named: (0..LABELS).map(|_| OnceLock::new()).collect(),
-            unnamed: Label::new(&family, "(none)"),
+            unnamed: Label::new(&family, NO_TENANT),
             others: Label::new(&family, "(other)"),
             family,
         }

@@ -11,12 +11,17 @@ use crate::gate::Shared;
 use crate::steering::Helm;
 
 const TIMER_RESOLUTION: Duration = Duration::from_millis(1);
+/// A tick that is this late means that the process was not running.
+const PAUSED_FROM: Duration = Duration::from_secs(1);
 const LOG_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(weak: Weak<Shared>, mut helm: Helm) {
     let (mut logged, mut log_at, mut due) = (Vec::<Status>::new(), Duration::ZERO, Instant::now());
     while let Some(shared) = weak.upgrade() {
         let now = shared.now();
+        if due.elapsed() > PAUSED_FROM {
+            shared.pipeline.gates.iter().for_each(|core| core.skip_to(now));
+        }
         shared.pipeline.tick(now);
         helm.tick(now, &shared.pipeline.gates[0], shared.policy.load().engine.as_ref());
         if now >= log_at {

@@ -17,6 +17,8 @@ pub struct Board(Arc<RwLock<BTreeMap<String, Arc<Mutex<View>>>>>);
 
 #[derive(Debug, Default, Serialize)]
 pub struct View {
+    #[serde(skip)]
+    pub is_observed: bool,
     /// None until the fleet's size is known.
     pub wanted: Option<u32>,
     pub reason: String,

@@ -7,8 +7,17 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+/// Runs `daemon` with the token that a signal to shut down cancels.
+pub fn run_daemon(daemon: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    start_logging();
+    runtime()?.block_on(async {
+        tokio::spawn(crate::clock::watch());
+        daemon(shutdown_signal()?).await
+    })
+}
+
 /// Logs go to standard error: as text on a terminal, and otherwise as one JSON object a line.
-pub fn start_logging() {
+fn start_logging() {
     let logs =
         tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false);
     if io::stderr().is_terminal() {

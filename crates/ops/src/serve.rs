@@ -11,20 +11,19 @@ use hyper_util::server::conn::auto::Builder;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
-use tracing::warn;
 
+use crate::accept::Acceptor;
 use crate::security::access::{self, Peer};
 use crate::security::{Listener, Security, handshake};
 
 /// Under ext_proc each open request is a stream, and a reset is its normal end.
 const MOST_STREAMS: u32 = 20_000;
 const PING_EVERY: Duration = Duration::from_secs(30);
-const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 const DRAIN_WITHIN: Duration = Duration::from_secs(5);
 
 pub async fn serve(
@@ -35,22 +34,13 @@ pub async fn serve(
     draining: CancellationToken,
 ) {
     let routes = routes.layer(from_fn_with_state(Arc::clone(&security), access::check)).with_state(());
-    let connections = GracefulShutdown::new();
-    while let Some(accepted) = draining.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((stream, _)) => drop(tokio::spawn(converse(
-                stream,
-                security.acceptor(kind),
-                routes.clone(),
-                connections.watcher(),
-            ))),
-            Err(error) => {
-                warn!(%error, "cannot accept a connection");
-                sleep(ACCEPT_BACKOFF).await;
-            }
+    let (mut acceptor, connections) = (Acceptor::new(listener), GracefulShutdown::new());
+    while let Some(accepted) = draining.run_until_cancelled(acceptor.accept()).await {
+        if let Ok((stream, _)) = accepted {
+            tokio::spawn(converse(stream, security.acceptor(kind), routes.clone(), connections.watcher()));
         }
     }
-    drop(listener);
+    drop(acceptor);
     // Streams of logs and policy never end by themselves.
     let _ = timeout(DRAIN_WITHIN, connections.shutdown()).await;
 }

@@ -1,6 +1,8 @@
 //! Times one decision: `cargo bench -p alse-shed`.
 
 use std::hint::black_box;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
 use std::time::Duration;
 
 use alse_shed::{Admission, Decision, Gate, Outcome, Priority, Request, Settings, Target, Waiter};
@@ -18,11 +20,30 @@ impl Waiter for Nobody {
 
 fn free_slot(criterion: &mut Criterion) {
     let gate = Gate::new(Settings::new(Target::p95(TARGET)));
-    criterion.bench_function("admit and complete with a free slot", |bencher| {
-        bencher.iter(|| match gate.admit(Duration::ZERO, black_box(Request::default()), || Nobody) {
-            Admission::Decided(Ok(permit)) => gate.complete(TARGET / 5, permit, Outcome::Success),
+    let pass = |turn: &mut u32| {
+        // Latencies differ, or the gate would have less to write.
+        *turn = (*turn + 1) % 64;
+        match gate.admit(Duration::ZERO, black_box(Request::default()), || Nobody) {
+            Admission::Decided(Ok(permit)) => {
+                gate.complete(Duration::from_micros((40_000 + 50 * *turn).into()), permit, Outcome::Success)
+            }
             other => panic!("{other:?}"),
+        }
+    };
+    pass(&mut 0);
+    gate.tick(TARGET / 4);
+    let (mut turn, is_done) = (0, AtomicBool::new(false));
+    criterion.bench_function("admit and complete", |bencher| bencher.iter(|| pass(&mut turn)));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut turn = 0;
+            while !is_done.load(Relaxed) {
+                pass(&mut turn);
+            }
         });
+        criterion
+            .bench_function("the same beside a second thread", |bencher| bencher.iter(|| pass(&mut turn)));
+        is_done.store(true, Relaxed);
     });
 }
 

@@ -41,6 +41,8 @@ pub struct Gate<W> {
     /// Copies of the loops' outputs. The first is `f64` bits.
     strain: AtomicU64,
     stage: AtomicU32,
+    /// The end of the host's last pause, in nanoseconds.
+    awake_since: AtomicU64,
     /// Slots of cancelled requests, each with the time at which the service has probably finished.
     lingering: Mutex<Vec<(Duration, Permit)>>,
     pub(crate) loops: Mutex<Loops<W>>,
@@ -53,7 +55,8 @@ impl<W: Waiter> Gate<W> {
     }
 
     pub(crate) fn sharing(settings: Settings, common: Arc<Common>) -> Self {
-        let (loops, (probe, strain, stage, lingering)) = (Loops::new(&settings), Default::default());
+        let (loops, (probe, strain, stage, awake_since, lingering)) =
+            (Loops::new(&settings), Default::default());
         Self {
             settings: settings.into(),
             slots: Slots::new(loops.limit()),
@@ -64,6 +67,7 @@ impl<W: Waiter> Gate<W> {
             classes: Classes::default(),
             strain,
             stage,
+            awake_since,
             lingering,
             loops: loops.into(),
         }
@@ -201,6 +205,14 @@ impl<W: Waiter> Gate<W> {
         self.dispatch(now, &mut loops.contention);
     }
 
+    /// The host did not run from the last tick until `now`. What spans that says nothing about the service.
+    pub fn skip_to(&self, now: Duration) {
+        let loops = &mut self.loops.lock();
+        self.awake_since.store(now.as_nanos() as u64, Relaxed);
+        self.meter.drain();
+        loops.skip_to(now, self.slots.in_flight.load(SeqCst));
+    }
+
     /// Sheds `ratio` of what is offered for the next two seconds, even with slots free, but nothing critical.
     pub fn probe(&self, now: Duration, ratio: f64) -> Totals {
         let Status { in_flight, queued, overloaded, .. } = self.status();
@@ -282,7 +294,11 @@ impl<W: Waiter> Gate<W> {
     }
 
     fn measure(&self, permit: &Permit, until: Duration, outcome: Outcome) -> Duration {
-        let held = until.saturating_sub(permit.admitted_at);
+        let (held, outcome) = if (permit.admitted_at.as_nanos() as u64) < self.awake_since.load(Relaxed) {
+            (self.meter.usual(), Outcome::Ignore)
+        } else {
+            (until.saturating_sub(permit.admitted_at), outcome)
+        };
         self.meter.record(held, permit.route_target, outcome);
         if let Some(class) = permit.class.filter(|_| outcome != Outcome::Ignore) {
             let is_late =

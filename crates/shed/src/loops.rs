@@ -99,6 +99,10 @@ impl<W: Waiter> Loops<W> {
         memory.hold.into_iter().for_each(|hold| self.hold.add(hold * HOLD_MEMORY, HOLD_MEMORY));
     }
 
+    pub fn skip_to(&mut self, now: Duration, in_flight: u32) {
+        (self.last_tick, self.last_in_flight) = (now, in_flight);
+    }
+
     pub fn tick(
         &mut self,
         now: Duration,

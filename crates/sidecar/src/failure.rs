@@ -2,18 +2,22 @@
 
 use std::io;
 
+use alse_http1::BoxError;
 use alse_layer::Protocol;
+use alse_ops::accept::is_out_of_descriptors;
 use alse_shed::{Outcome, Reason};
 use http::{Response, StatusCode};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
     #[error("cannot connect to the upstream: {0}")]
-    Unreachable(#[from] io::Error),
+    Unreachable(io::Error),
+    #[error("out of file descriptors for the upstream: raise the limit on open files")]
+    NoDescriptor,
     #[error("the upstream does not speak HTTP/2 without TLS")]
     NotHttp2,
     #[error("the exchange with the upstream broke: {0}")]
-    Broken(#[from] hyper::Error),
+    Broken(#[from] BoxError),
     #[error("the upstream did not answer in time")]
     TimedOut,
     #[error("the client's request body broke off")]
@@ -22,12 +26,23 @@ pub(crate) enum Failure {
     NoStreamLeft,
 }
 
+/// Of connecting. ALSE's own shortage must not take a replica out of service, or open the circuit.
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        if is_out_of_descriptors(&error) { Self::NoDescriptor } else { Self::Unreachable(error) }
+    }
+}
+
 impl Failure {
     pub fn outcome(&self) -> Outcome {
         match self {
             Self::Unreachable(error) if error.kind() == io::ErrorKind::TimedOut => Outcome::Overload,
             Self::Broken(_) | Self::TimedOut => Outcome::Overload,
-            Self::Unreachable(_) | Self::NotHttp2 | Self::BadUpload | Self::NoStreamLeft => Outcome::Ignore,
+            Self::Unreachable(_)
+            | Self::NoDescriptor
+            | Self::NotHttp2
+            | Self::BadUpload
+            | Self::NoStreamLeft => Outcome::Ignore,
         }
     }
 
@@ -35,6 +50,9 @@ impl Failure {
         match self {
             Self::Unreachable(_) | Self::NotHttp2 => {
                 protocol.failure(StatusCode::BAD_GATEWAY, "The service cannot be reached.\n")
+            }
+            Self::NoDescriptor => {
+                protocol.failure(StatusCode::SERVICE_UNAVAILABLE, "The proxy is out of file descriptors.\n")
             }
             Self::Broken(_) => {
                 protocol.failure(StatusCode::BAD_GATEWAY, "The service did not give a valid answer.\n")

@@ -1,6 +1,7 @@
 //! One request's way through the proxy: breaker, gate, upstream, and back.
 
-use std::pin::pin;
+use std::net::IpAddr;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -8,11 +9,8 @@ use alse_layer::demand::Demand;
 use alse_layer::{Arrival, Gate, GatedBody, Policy, Protocol, REASON, Slot, grpc};
 use alse_ops::audit::{Case, Entry, Line};
 use alse_shed::{Kind, Outcome, Reason, Refusal};
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
-use http_body_util::Either;
-use hyper::body::{Body, Incoming};
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body::Body;
 use prometheus::{
     IntCounter, IntGauge, Registry, register_int_counter_with_registry, register_int_gauge_with_registry,
 };
@@ -21,8 +19,6 @@ use tokio_util::task::TaskTracker;
 use tracing::warn;
 
 use crate::auditor::Auditor;
-use crate::balancer::InFlight;
-use crate::connections::{Busy, Connection};
 use crate::failure::Failure;
 use crate::response::{Content, own};
 use crate::snapshots::{Candidate, Snapshots};
@@ -36,7 +32,7 @@ const SLOW_UPLOAD: u32 = 4;
 pub struct Proxy {
     pub balancer: Arc<Balancer>,
     pub gate: Gate,
-    /// Connections and tunnels, for a drain to wait on.
+    /// Connections, for a drain to wait on.
     pub(crate) tasks: TaskTracker,
     pub(crate) connections_open: IntGauge,
     auditor: Arc<Auditor>,
@@ -86,18 +82,13 @@ impl Proxy {
         &self.balancer.settings
     }
 
-    pub(crate) async fn forward(
-        &self,
-        mut request: Request<Incoming>,
-        connection: &Arc<Connection>,
-    ) -> Response<Content> {
+    pub(crate) async fn forward(&self, request: &mut Request<Upload>, peer: IpAddr) -> Response<Content> {
         let protocol = Protocol::of(request.headers());
         if request.method() == Method::CONNECT {
             return own(protocol.failure(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported.\n"));
         }
         let policy = self.gate.policy();
-        let arrival =
-            policy.classify(request.method(), request.uri().path(), request.headers(), connection.peer);
+        let arrival = policy.classify(request.method(), request.uri().path(), request.headers(), peer);
         // Waiting ahead of the gate keeps a start-up time out of what it learns.
         if self.balancer.is_awaiting_replica() {
             if arrival.kind == Kind::HealthCheck {
@@ -109,7 +100,7 @@ impl Proxy {
         }
         let max_age = arrival.route.and_then(|route| route.snapshot);
         let candidate =
-            max_age.and_then(|age| self.snapshots.candidate(&request, &policy.classifier.tenant_header, age));
+            max_age.and_then(|age| self.snapshots.candidate(request, &policy.classifier.tenant_header, age));
         // The body is not touched until here, so a refusal also saves an `Expect: 100-continue` upload.
         let mut slot = match self.admit(&arrival, &policy).await {
             Ok(slot) => slot,
@@ -117,16 +108,13 @@ impl Proxy {
         };
         let upload_case = (!request.body().is_end_stream()).then(|| self.auditor.prepare(&arrival)).flatten();
 
-        let client_upgrade =
-            headers::asks_for_upgrade(request.headers()).then(|| hyper::upgrade::on(&mut request));
-        let (mut head, body) = request.into_parts();
-        headers::strip_hop_by_hop(&mut head.headers, client_upgrade.is_some());
-        grpc::shorten_timeout(&mut head.headers, slot.waited);
-        slot.mark_request(&mut head.headers);
+        let asks_for_upgrade = headers::asks_for_upgrade(request.headers());
+        headers::strip_hop_by_hop(request.headers_mut(), asks_for_upgrade);
+        grpc::shorten_timeout(request.headers_mut(), slot.waited);
+        slot.mark_request(request.headers_mut());
         drop(policy);
-        let upload = Upload::new(body);
-        let watch = upload.watch();
-        let exchange = self.balancer.send(Request::from_parts(head, upload));
+        let watch = request.body().watch();
+        let exchange = pin!(self.balancer.send(request));
         let mut response = match self.supervise(exchange, &watch, &mut slot).await {
             Ok(response) => response,
             Err(failure) => {
@@ -142,22 +130,16 @@ impl Proxy {
             }
         };
 
-        let client_upgrade = client_upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);
-        headers::strip_hop_by_hop(response.headers_mut(), client_upgrade.is_some());
-        *response.version_mut() = Version::HTTP_11;
-        let Some(client_upgrade) = client_upgrade else {
-            response.body_mut().recording =
-                candidate.and_then(|candidate| candidate.record(&response, slot.stage > 0));
-            return GatedBody::wrap(response, slot).map(Either::Left);
-        };
-        slot.set_outcome(Outcome::Success);
-        slot.promote(self.gate.now());
-        self.tasks.spawn(tunnel(
-            client_upgrade,
-            hyper::upgrade::on(&mut response),
-            (slot, connection.busy(), response.body_mut().in_flight.take()),
-        ));
-        own(response.map(|_| ""))
+        let has_switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        headers::strip_hop_by_hop(response.headers_mut(), has_switched);
+        if has_switched {
+            slot.set_outcome(Outcome::Success);
+            slot.promote(self.gate.now());
+            return response.map(|download| Content::Switched(Box::new((download, slot))));
+        }
+        response.body_mut().recording =
+            candidate.and_then(|candidate| candidate.record(&response, slot.stage > 0));
+        GatedBody::wrap(response, slot).map(Content::Upstream)
     }
 
     async fn admit(&self, arrival: &Arrival<'_>, policy: &Policy) -> Result<Slot, Refusal> {
@@ -189,12 +171,11 @@ impl Proxy {
     /// Waits for the response's head, and meanwhile tells a slow client from a slow service.
     async fn supervise(
         &self,
-        exchange: impl Future<Output = Result<Response<Download>, Failure>>,
+        mut exchange: Pin<&mut impl Future<Output = Result<Response<Download>, Failure>>>,
         upload: &UploadWatch,
         slot: &mut Slot,
     ) -> Result<Response<Download>, Failure> {
         let (target, started) = (slot.target(), self.gate.now());
-        let mut exchange = pin!(exchange);
         loop {
             let answer = tokio::select! {
                 biased;
@@ -231,12 +212,5 @@ impl Proxy {
                 warn!("{failure}");
             }
         }
-    }
-}
-
-async fn tunnel(client: OnUpgrade, upstream: OnUpgrade, _held: (Slot, Busy, Option<InFlight>)) {
-    if let Ok((client, upstream)) = tokio::try_join!(client, upstream) {
-        // Either side may hang up abruptly, and there is nobody left to tell.
-        let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(upstream)).await;
     }
 }

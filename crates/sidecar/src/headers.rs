@@ -1,17 +1,15 @@
 //! The only changes that the proxy makes to a message: those that a new hop requires.
 
+use alse_http1::{items, lists};
 use alse_layer::grpc;
-use alse_ops::values::Origin;
-use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TE, TRANSFER_ENCODING, UPGRADE};
-use http::request::Parts;
+use alse_ops::Origin;
+use http::header::{CONNECTION, COOKIE, HOST, TE, UPGRADE};
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri, Version};
-use http_body::Body;
 
 use crate::UpstreamProtocol;
-use crate::upload::Upload;
 
-const HOP_BY_HOP: [HeaderName; 5] = [
+static HOP_BY_HOP: [HeaderName; 5] = [
     CONNECTION,
     TE,
     UPGRADE,
@@ -24,11 +22,7 @@ pub(crate) fn asks_for_upgrade(headers: &HeaderMap) -> bool {
     headers.contains_key(UPGRADE) && lists(headers, CONNECTION, "upgrade") && !lists(headers, UPGRADE, "h2c")
 }
 
-/// `Transfer-Encoding` stays, because hyper frames the next hop by it and drops it for HTTP/2.
 pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
-    if headers.contains_key(TRANSFER_ENCODING) {
-        headers.remove(CONTENT_LENGTH);
-    }
     if !headers.keys().any(|name| HOP_BY_HOP.contains(name)) {
         return;
     }
@@ -49,71 +43,48 @@ pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
 }
 
 /// Chooses the version of HTTP for the next hop. `upstream` is the host of a request that names none.
-pub(crate) fn address(
-    request: Request<Upload>,
-    protocol: UpstreamProtocol,
-    upstream: &Origin,
-) -> Request<Upload> {
-    let (mut head, body) = request.into_parts();
+pub(crate) fn address<B>(request: &mut Request<B>, protocol: UpstreamProtocol, upstream: &Origin) {
     let uses_http2 = match protocol {
-        UpstreamProtocol::Auto => grpc::is_call(&head.headers),
+        UpstreamProtocol::Auto => grpc::is_call(request.headers()),
         UpstreamProtocol::Http1 => false,
-        UpstreamProtocol::Http2 => !head.headers.contains_key(UPGRADE),
+        UpstreamProtocol::Http2 => !request.headers().contains_key(UPGRADE),
     };
     if uses_http2 {
-        address_as_http2(&mut head, upstream);
+        address_as_http2(request, upstream)
     } else {
-        address_as_http1(&mut head, &upstream.authority, !body.is_end_stream());
+        address_as_http1(request, &upstream.authority)
     }
-    Request::from_parts(head, body)
 }
 
-fn address_as_http1(head: &mut Parts, upstream: &Authority, has_body: bool) {
-    if head.uri.authority().is_some() || !head.headers.contains_key(HOST) {
-        let host = head.uri.authority().unwrap_or(upstream).as_str();
-        head.headers.insert(HOST, HeaderValue::from_str(host).expect("an authority is visible ASCII"));
-        head.uri = path_of(&head.uri).into();
+fn address_as_http1<B>(request: &mut Request<B>, upstream: &Authority) {
+    if request.uri().authority().is_some() || !request.headers().contains_key(HOST) {
+        let host = HeaderValue::from_str(request.uri().authority().unwrap_or(upstream).as_str());
+        request.headers_mut().insert(HOST, host.expect("an authority is visible ASCII"));
+        *request.uri_mut() = path_of(request.uri()).into();
     }
-    if head.version == Version::HTTP_2 && head.headers.contains_key(COOKIE) {
+    if request.version() == Version::HTTP_2 && request.headers().contains_key(COOKIE) {
         // HTTP/2 may split cookies over several fields, and HTTP/1.1 may not.
-        let crumbs: Vec<&[u8]> = head.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+        let crumbs: Vec<&[u8]> =
+            request.headers().get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
         if let Ok(cookies) = HeaderValue::from_bytes(&crumbs.join(&b"; "[..])) {
-            head.headers.insert(COOKIE, cookies);
+            request.headers_mut().insert(COOKIE, cookies);
         }
     }
-    if has_body && !head.headers.contains_key(CONTENT_LENGTH) {
-        head.headers.entry(TRANSFER_ENCODING).or_insert(HeaderValue::from_static("chunked"));
-    }
-    head.version = Version::HTTP_11;
+    *request.version_mut() = Version::HTTP_11;
 }
 
-fn address_as_http2(head: &mut Parts, upstream: &Origin) {
+fn address_as_http2<B>(request: &mut Request<B>, upstream: &Origin) {
     let scheme = if upstream.is_secure { Scheme::HTTPS } else { Scheme::HTTP };
-    if head.uri.scheme() != Some(&scheme) {
-        let host = head
-            .uri
-            .authority()
-            .cloned()
-            .or_else(|| Authority::try_from(head.headers.remove(HOST)?.as_bytes()).ok());
+    if request.uri().scheme() != Some(&scheme) {
+        let named = request.uri().authority().cloned();
+        let host = named.or_else(|| Authority::try_from(request.headers_mut().remove(HOST)?.as_bytes()).ok());
         let uri = Uri::builder().scheme(scheme).authority(host.unwrap_or_else(|| upstream.authority.clone()));
-        head.uri = uri.path_and_query(path_of(&head.uri)).build().expect("every part is valid and present");
+        *request.uri_mut() =
+            uri.path_and_query(path_of(request.uri())).build().expect("every part is valid and present");
     }
-    head.version = Version::HTTP_2;
+    *request.version_mut() = Version::HTTP_2;
 }
 
 fn path_of(uri: &Uri) -> PathAndQuery {
     uri.path_and_query().cloned().unwrap_or_else(|| PathAndQuery::from_static("/"))
-}
-
-pub(crate) fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
-    headers
-        .get_all(name)
-        .into_iter()
-        .filter_map(|value| value.to_str().ok())
-        .flat_map(|list| list.split(','))
-        .map(str::trim)
-}
-
-pub(crate) fn lists(headers: &HeaderMap, name: HeaderName, wanted: &str) -> bool {
-    items(headers, name).any(|item| item.eq_ignore_ascii_case(wanted))
 }

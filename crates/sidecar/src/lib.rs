@@ -4,6 +4,7 @@ pub mod auditor;
 mod balancer;
 pub mod calibration;
 mod connections;
+mod conversation;
 pub mod decisions;
 mod failure;
 mod forward;
@@ -17,5 +18,4 @@ mod upstream;
 
 pub use balancer::{Balancer, ReplicaStatus};
 pub use forward::Proxy;
-pub use server::listen;
 pub use settings::{Settings, UpstreamProtocol};

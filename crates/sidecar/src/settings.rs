@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use alse_ops::values::Origin;
+use alse_ops::Origin;
 use http::HeaderName;
 use http::uri::PathAndQuery;
 
@@ -47,7 +47,7 @@ impl Settings {
             upstream_timeout: Duration::from_mins(5),
             // Kubernetes kills a pod 30 s after SIGTERM.
             drain_timeout: Duration::from_secs(25),
-            max_connections: 10_000,
+            max_connections: 20_000,
             snapshot_bytes: 32 << 20,
             snapshot_ignores: Vec::new(),
         }

@@ -7,16 +7,14 @@ use std::time::{Duration, Instant};
 
 use alse_layer::BROWNOUT;
 use bytes::Bytes;
-use http::header::{
-    AGE, AUTHORIZATION, CACHE_CONTROL, CONNECTION, COOKIE, SET_COOKIE, TRANSFER_ENCODING, VARY,
-};
+use http::header::{AGE, AUTHORIZATION, CACHE_CONTROL, CONNECTION, COOKIE, SET_COOKIE, VARY};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use http_body::Body;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::headers::{items, lists};
+use alse_http1::{items, lists};
 
 const LARGEST_BODY: usize = 1 << 20;
 const RECORDINGS_AT_ONCE: usize = 32;
@@ -178,8 +176,7 @@ impl Candidate {
         };
         let varies =
             items(headers, VARY).filter(|name| !name.is_empty()).map(varied).collect::<Option<_>>()?;
-        let kept = headers.iter().filter(|(name, _)| *name != TRANSFER_ENCODING);
-        let headers = kept.map(|(name, value)| (name.clone(), detached(value))).collect();
+        let headers = headers.iter().map(|(name, value)| (name.clone(), detached(value))).collect();
         let snapshot = Snapshot { taken: Instant::now(), headers, varies, body: Bytes::new() };
         let _place = Arc::clone(&self.snapshots.recordings).try_acquire_owned().ok()?;
         Some(Box::new(Recording { candidate: self, snapshot, body: Vec::new(), _place }))

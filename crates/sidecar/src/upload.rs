@@ -6,20 +6,23 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use alse_http1::{BoxError, RequestBody};
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
+use http_body_util::Either;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 
+type Source = Either<RequestBody, Incoming>;
+
 /// The default is no body.
 #[derive(Default)]
-pub(crate) struct Upload(Option<(Incoming, Arc<Mutex<Progress>>)>);
+pub(crate) struct Upload(Option<(Source, Arc<Mutex<Progress>>)>);
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Progress {
     stalled: Duration,
     stalled_since: Option<Instant>,
-    pub is_open: bool,
     pub has_failed: bool,
 }
 
@@ -30,7 +33,6 @@ impl Progress {
     }
 }
 
-#[derive(Clone)]
 pub(crate) struct UploadWatch(Option<Arc<Mutex<Progress>>>);
 
 impl UploadWatch {
@@ -40,9 +42,8 @@ impl UploadWatch {
 }
 
 impl Upload {
-    pub fn new(body: Incoming) -> Self {
-        let progress = || Arc::new(Mutex::new(Progress { is_open: true, ..Progress::default() }));
-        Self((!body.is_end_stream()).then(|| (body, progress())))
+    pub fn new(body: Source) -> Self {
+        Self((!body.is_end_stream()).then(|| (body, Arc::default())))
     }
 
     pub fn watch(&self) -> UploadWatch {
@@ -52,12 +53,12 @@ impl Upload {
 
 impl Body for Upload {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = BoxError;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let Some((body, progress)) = &mut self.0 else { return Poll::Ready(None) };
         let polled = Pin::new(&mut *body).poll_frame(cx);
         let mut progress = progress.lock();
@@ -67,7 +68,6 @@ impl Body for Upload {
                 *progress = Progress {
                     stalled: progress.stalled(),
                     stalled_since: None,
-                    is_open: matches!(frame, Some(Ok(frame)) if frame.is_data()) && !body.is_end_stream(),
                     has_failed: matches!(frame, Some(Err(_))),
                 };
             }

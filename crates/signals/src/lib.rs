@@ -32,6 +32,7 @@ use self::board::Board;
 use self::followers::Followers;
 use self::governing::Governing;
 pub use self::settings::{Container, Metric, Resource, Runtime, Settings, Signal, Source};
+pub use self::sources::scrape::points as points_on_page;
 
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/signals.bin"));
 

@@ -12,13 +12,13 @@ const FORGOTTEN_AFTER: Duration = Duration::from_mins(10);
 /// A bucket's samples are spread over it in this many parts.
 const PARTS: usize = 8;
 
-pub(crate) struct Point {
+pub struct Point {
     /// A hash of its labels and its origin.
     pub series: u64,
     pub value: Value,
 }
 
-pub(crate) enum Value {
+pub enum Value {
     Gauge(f64),
     /// That of the metric named by `over`.
     Divisor(f64),

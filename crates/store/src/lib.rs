@@ -4,11 +4,15 @@ pub mod etcd;
 mod place;
 
 use anyhow::{Context, ensure};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 
 pub use self::place::{Location, Place};
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: Option<u64>,
+}
 
 /// Stored as a JSON object with a `version`. Any change to such a type is a change of format: see `docs/state.md`.
 pub trait Format: Serialize + DeserializeOwned {
@@ -21,13 +25,13 @@ pub trait Format: Serialize + DeserializeOwned {
     }
 
     fn decode(bytes: &[u8]) -> anyhow::Result<Self> {
-        let json: Value = serde_json::from_slice(bytes).context("it is cut short or damaged")?;
-        let version = json["version"].as_u64().context("it is not ALSE's")?;
+        let Versioned { version } = serde_json::from_slice(bytes).context("it is cut short or damaged")?;
+        let version = version.context("it is not ALSE's")?;
         ensure!(
             version <= Self::VERSION,
             "it has format {version}, from a newer ALSE, and this one reads up to {}",
             Self::VERSION
         );
-        serde_json::from_value(json).context("it is damaged")
+        serde_json::from_slice(bytes).context("it is damaged")
     }
 }

@@ -1,12 +1,11 @@
 //! One piece of state, in a file or in Redis, under any keys.
 
-use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use alse_ops::client::{self, Speaking};
 use alse_ops::security::Keys;
-use alse_ops::value;
+use alse_ops::{files, value};
 use anyhow::{Context, ensure};
 use redis::IntoConnectionInfo;
 use redis::aio::MultiplexedConnection;
@@ -83,10 +82,7 @@ impl Place {
     async fn read(&mut self) -> anyhow::Result<Option<Vec<u8>>> {
         match self.location.clone() {
             Where::Redis(url) => self.ask(url, redis::cmd("GET").arg(self.key())).await,
-            Where::File(path) => match spawn_blocking(|| std::fs::read(path)).await? {
-                Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-                bytes => Ok(Some(bytes?)),
-            },
+            Where::File(path) => Ok(spawn_blocking(move || files::read_if_present(&path)).await??),
         }
     }
 
@@ -99,7 +95,7 @@ impl Place {
                 )
                 .await
             }
-            Where::File(path) => Ok(spawn_blocking(move || alse_ops::files::replace(&path, &bytes)).await??),
+            Where::File(path) => Ok(spawn_blocking(move || files::replace(&path, &bytes)).await??),
         }
     }
 

@@ -9,6 +9,7 @@ mod programs;
 mod scaler;
 mod servers;
 mod stub;
+mod usage;
 
 use std::process::Output;
 use std::time::Duration;
@@ -22,6 +23,7 @@ pub use programs::{Running, free_port, trial_with};
 pub use scaler::{Site, decode_state};
 pub use servers::Server;
 pub use stub::Stub;
+pub use usage::Usage;
 
 /// Long enough that only a hang reaches it, however busy the machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);

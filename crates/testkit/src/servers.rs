@@ -78,8 +78,12 @@ impl Server {
         eventually(query, async || client.get(&path).await.text().contains(r#""value""#)).await;
     }
 
+    pub fn id(&self) -> u32 {
+        self.running.as_ref().unwrap().0.id()
+    }
+
     pub fn signal(&self, name: &str) {
-        crate::signal(name, self.running.as_ref().unwrap().0.id());
+        crate::signal(name, self.id());
     }
 
     pub fn kill(&mut self) {

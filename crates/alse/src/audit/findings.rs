@@ -3,14 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
+use alse_layer::NO_TENANT;
 use alse_ops::audit::{Case, Entry, Line, drift};
 use alse_shed::Priority;
 use jiff::Timestamp;
 use serde::Serialize;
 
 pub const KINDS: [&str; 5] = ["tenant", "priority", "route", "lineage", "reason"];
-/// As in the metrics.
-const UNNAMED: &str = "(none)";
 
 pub struct Findings {
     costly_tokens: u32,
@@ -92,14 +91,14 @@ impl Findings {
     fn count(&mut self, names: impl IntoIterator<Item = String>, change: impl Fn(&mut Tally)) {
         change(&mut self.all);
         for (groups, name) in self.groups.iter_mut().zip(names) {
-            change(groups.entry(if name.is_empty() { UNNAMED.to_owned() } else { name }).or_default());
+            change(groups.entry(if name.is_empty() { NO_TENANT.to_owned() } else { name }).or_default());
         }
     }
 
     pub fn report(self, top: usize, lines_unreadable: u64) -> Report {
         let hardest_hit = |(by, groups): (&'static str, HashMap<String, Tally>)| {
             let mut groups: Vec<_> =
-                groups.into_iter().filter(|(name, _)| by != "lineage" || name != UNNAMED).collect();
+                groups.into_iter().filter(|(name, _)| by != "lineage" || name != NO_TENANT).collect();
             groups.sort_by(|a, b| (a.1.rank(), &a.0).cmp(&(b.1.rank(), &b.0)));
             groups.into_iter().take(top).map(move |(name, tally)| {
                 let offered = Some(tally.counted[0] as u64).filter(|&offered| offered > 0);

@@ -2,7 +2,7 @@
 
 mod window;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use alse_fleet::Registry;
@@ -10,12 +10,12 @@ use alse_fleet::desk::Change;
 use alse_guard::{CHECKS, baseline};
 use alse_ops::security::identity::CredentialFlags;
 use alse_ops::values::{Daemon, Ratio, Span, Zone};
-use alse_ops::{client, process};
+use alse_ops::{client, files, process};
 use alse_shed::Totals;
 use alse_shed::calibration::{Calibration, Knee, Next, Point};
 use alse_sim::gains::Gains;
 use alse_store::etcd::Cluster;
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use clap::Args;
 use jiff::{Timestamp, Zoned, tz::TimeZone};
 use tokio::time::sleep;
@@ -58,8 +58,7 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
     flags.credentials.assume()?;
     // Find out now, and not after shedding for minutes, that the result could not be kept.
     baseline::read(&flags.baseline)?;
-    let folder = flags.baseline.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
-    ensure!(folder.is_dir(), "--baseline: there is no folder {}", folder.display());
+    files::check_folder("--baseline", &flags.baseline)?;
 
     process::runtime()?.block_on(async {
         let Some(window) = &flags.window else { return calibrate(flags, Timestamp::MAX).await };

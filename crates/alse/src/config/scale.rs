@@ -17,8 +17,8 @@ use anyhow::{Context, bail, ensure};
 use clap::Args;
 use serde::Deserialize;
 
-use crate::import::Source;
 use crate::members::Member;
+use alse_import::Source;
 
 const USUAL_STATE: &str = "alse-state";
 const LONGEST_NAME: usize = 63;

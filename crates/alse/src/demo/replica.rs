@@ -38,7 +38,7 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
     std::thread::sleep(flags.startup.0);
     let pool = Arc::new(Pool { workers: Semaphore::new(WORKERS as usize), begun: AtomicU32::new(0) });
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let listener = alse_sidecar::listen((Ipv4Addr::LOCALHOST, flags.port).into())?;
+        let listener = alse_ops::accept::listen((Ipv4Addr::LOCALHOST, flags.port).into())?;
         loop {
             let ((stream, _), pool) = (listener.accept().await?, Arc::clone(&pool));
             let service = service_fn(move |_| tokio::spawn(work(Arc::clone(&pool))));

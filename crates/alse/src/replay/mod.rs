@@ -12,8 +12,8 @@ use clap::{Args, ValueEnum};
 
 use self::comparison::Comparison;
 use self::setup::Setup;
-use crate::import::Source;
 use crate::planning::PlannerFlags;
+use alse_import::Source;
 use alse_ops::values::{Amount, Span};
 
 #[derive(Args)]

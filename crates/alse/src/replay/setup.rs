@@ -7,7 +7,7 @@ use alse_sim::fleet::{Demand, Fleet, Replica, Run, sample_demand};
 use anyhow::{Context, ensure};
 
 use super::Flags;
-use crate::import::{Export, Series};
+use alse_import::{Export, Series};
 
 const USUAL_TARGET: Duration = Duration::from_millis(200);
 const SAMPLE_DAYS: usize = 21;

@@ -4,7 +4,7 @@ use alse_scale::Settings;
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
 
-use crate::import::Source;
+use alse_import::Source;
 
 /// As many as the forecaster keeps.
 const STEPS: u32 = 29 * 24 * 60;

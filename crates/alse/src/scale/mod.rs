@@ -68,9 +68,7 @@ pub fn run(flags: Flags) -> anyhow::Result<()> {
     let mut watched = flags.config.clone().map(reload::Files::new);
     let config = flags.clone().config()?;
     watched.iter_mut().for_each(|files| files.follow(config.baselines()));
-    process::start_logging();
-    process::runtime()?.block_on(async {
-        let draining = process::shutdown_signal()?;
+    process::run_daemon(async |draining| {
         let daemon = Daemon::start(config, draining).await?;
         if let Some(files) = watched {
             let (guards, security) = (daemon.guards.clone(), Arc::clone(&daemon.security));

@@ -1,6 +1,7 @@
 //! Clients that send too much, too slowly or something odd leave the others served.
 
-use alse_testkit::Raw;
+use alse_testkit::{Client, PATIENCE, Raw, eventually};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{GENEROUS, TIGHT, start};
 
@@ -18,6 +19,58 @@ async fn oversized_or_malformed_heads_are_refused() {
     }
     assert_eq!(backend.connections(), 0);
     assert_eq!(alse.client.get_with("/", &[("cookie", &"a".repeat(30_000))]).await.status, 200);
+}
+
+#[tokio::test]
+async fn conflicting_lengths_are_refused_and_hide_no_second_request() {
+    let (backend, alse) = start(GENEROUS).await;
+    for lengths in [
+        "content-length: 5\r\ntransfer-encoding: chunked",
+        "transfer-encoding: chunked\r\ncontent-length: 5",
+        "transfer-encoding: chunked, identity",
+        "content-length: 5, 0",
+        "content-length: -5",
+    ] {
+        let hiding = format!("POST / HTTP/1.1\r\n{lengths}\r\n\r\n0\r\n\r\nGET /hold HTTP/1.1\r\n\r\n");
+        let mut client = Raw::send(alse.address, hiding).await;
+        assert!(client.head().await.starts_with("HTTP/1.1 400"), "{lengths}");
+        assert!(!client.head().await.contains("HTTP/1.1 "), "{lengths}");
+    }
+    assert_eq!(backend.connections(), 0);
+    assert_eq!(alse.client.get("/").await.status, 200);
+}
+
+#[tokio::test]
+async fn http2_resets_in_bulk_end_their_connection_and_leave_nothing_in_flight() {
+    // By hand and in one write, since a client library may be too slow for the resets to pile up.
+    let frame = |kind: u8, flags: u8, stream: u32, payload: &[u8]| {
+        [&[0, 0, payload.len() as u8, kind, flags][..], &stream.to_be_bytes(), payload].concat()
+    };
+    let (settings, get, cancel) = (frame(4, 0, 0, &[]), b"\x82\x86\x84\x01\x01h", 8u32.to_be_bytes());
+    let resets = (1..400).step_by(2).flat_map(|id| [frame(1, 5, id, get), frame(3, 0, id, &cancel)].concat());
+    let flood: Vec<u8> =
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".iter().copied().chain(settings).chain(resets).collect();
+    let (_backend, alse) = start(GENEROUS).await;
+    let (mut client, mut answer) = (Raw::send(alse.address, flood).await, Vec::new());
+    tokio::time::timeout(PATIENCE, client.0.read_to_end(&mut answer)).await.unwrap().unwrap();
+    assert!(answer.ends_with(b"\x0btoo_many_resets"), "not told to calm down: {answer:?}");
+    assert_eq!(Client::http2(alse.address).get("/").await.status, 200);
+    alse.until_gate_holds(0, 0).await;
+}
+
+#[tokio::test]
+async fn a_client_that_reads_nothing_is_held_back_and_gives_up_its_slot() {
+    const OFFERED: usize = 256 << 20;
+    let (_backend, alse) = start(TIGHT).await;
+    let head = format!("PUT /echo HTTP/1.1\r\nhost: h\r\ncontent-length: {OFFERED}\r\n\r\n");
+    let (mut deaf, block, mut taken) = (Raw::send(alse.address, head).await, vec![0; 1 << 20], 0);
+    let stalls = std::time::Duration::from_secs(1);
+    while let Ok(written) = tokio::time::timeout(stalls, deaf.0.write(&block)).await {
+        taken += written.unwrap();
+        assert!(taken < OFFERED / 2, "more is taken than sockets hold");
+    }
+    alse.until_gate_holds(0, 1).await;
+    eventually("others are served", async || alse.client.get("/").await.status == 200).await;
 }
 
 #[tokio::test]

@@ -1,10 +1,13 @@
 //! Services that crash, hang or vanish, clients that leave, and the proxy's own shutdown.
 
-use alse_testkit::{Backend, Client, Raw, body, eventually, free_port};
+use std::time::Duration;
+
+use alse_testkit::{Backend, Client, PATIENCE, Raw, body, eventually, free_port};
 use http::Request;
 use http_body_util::BodyExt;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
 
 use crate::{GENEROUS, TIGHT, in_front_of, start};
 
@@ -55,6 +58,46 @@ async fn a_service_that_never_answers_gives_504() {
     let call = Client::http2(alse.address).get_with("/hold", &[("content-type", "application/grpc")]).await;
     assert_eq!(call.headers["grpc-status"], "4");
     assert_eq!(alse.metric("alse_upstream_failures_total").await, 2.0);
+}
+
+#[tokio::test]
+async fn a_service_that_stops_reading_an_upload_gives_504() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let alse =
+        in_front_of(listener.local_addr().unwrap(), &format!("upstream_timeout = '2s'\n{GENEROUS}")).await;
+    let mut client = Raw::send(alse.address, "PUT / HTTP/1.1\r\ncontent-length: 1000000000\r\n\r\n").await;
+    let (mut reader, mut writer) = client.0.split();
+    let upload = async {
+        while writer.write_all(&[0; 16_000]).await.is_ok() {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        std::future::pending().await
+    };
+    let mut status = [0; 12];
+    tokio::select! { read = timeout(PATIENCE, reader.read_exact(&mut status)) => drop(read.unwrap()), () = upload => {} }
+    assert_eq!(&status, b"HTTP/1.1 504");
+}
+
+#[tokio::test]
+async fn an_upload_goes_on_after_an_early_answer() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let alse = in_front_of(listener.local_addr().unwrap(), GENEROUS).await;
+    let mut client = Raw::send(alse.address, "PUT / HTTP/1.0\r\ncontent-length: 9\r\n\r\nhalf").await;
+    let mut service = Raw(listener.accept().await.unwrap().0);
+    service.head().await;
+    service.0.write_all(b"HTTP/1.1 202 Accepted\r\ncontent-length: 0\r\n\r\n").await.unwrap();
+    assert!(client.head().await.starts_with("HTTP/1.0 202"));
+    // Longer than a closing connection lingers.
+    tokio::time::sleep(Duration::from_millis(1_500)).await;
+    client.0.write_all(b"-full").await.unwrap();
+    assert_eq!(service.head().await, "half-full");
+}
+
+#[tokio::test]
+async fn an_answer_says_when_an_unread_upload_ends_the_connection() {
+    let alse = in_front_of(([127, 0, 0, 1], free_port()).into(), GENEROUS).await;
+    let head = Raw::send(alse.address, "PUT / HTTP/1.1\r\ncontent-length: 200000\r\n\r\n").await.head().await;
+    assert!(head.starts_with("HTTP/1.1 502") && head.contains("connection: close"), "{head}");
 }
 
 #[tokio::test]

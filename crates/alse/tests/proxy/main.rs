@@ -6,6 +6,7 @@ mod balancing;
 mod calibration;
 mod degradation;
 mod failures;
+mod machine;
 mod policy;
 mod reload;
 mod shedding;

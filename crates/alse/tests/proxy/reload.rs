@@ -79,7 +79,7 @@ async fn a_bad_file_is_named_and_leaves_the_last_good_one_in_force() {
     }
     alse.write("alse.toml", "max_connections = 50\n[gate]\ntarget_p95 = '1min'");
     alse.until_logged(RELOADED, 1).await;
-    alse.until_logged("changes to [proxy], listen, nats and traces take effect at the next restart", 1).await;
+    alse.until_logged("some changes take effect at the next restart", 1).await;
     assert_eq!(
         [alse.metric("alse_target_seconds").await, alse.metric("alse_config_rejected").await],
         [60.0, 0.0]

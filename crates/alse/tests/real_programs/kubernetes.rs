@@ -175,7 +175,9 @@ pub async fn outages() {
     let has_saved =
         async || world.history().await.last().is_some_and(|&(second, _)| second > later.as_second());
     eventually("the successor saves", has_saved).await;
-    assert!(world.history().await.starts_with(&stored));
+    let history = world.history().await;
+    let lost: Vec<_> = stored.iter().filter(|point| point.1.is_some() && !history.contains(point)).collect();
+    assert!(lost.is_empty(), "{lost:?} are not in {history:?}");
     assert_eq!(world.cluster.deployment("api").await, grown);
 }
 

@@ -1,6 +1,7 @@
 //! ALSE with other people's programs and files.
 
 mod allocators;
+mod clock;
 mod cluster;
 mod dashboard;
 mod decisions;
@@ -150,6 +151,7 @@ fn main() {
             "deployment::alerts_reach_alertmanager_and_every_panel_has_data",
             deployment::monitoring,
         ),
+        trial_with(&["with-faketime"], "a_scaler_follows_jumps_of_the_wall_clock", clock::jumps),
         trial_with(&["k6"], "deployment::the_k6_spike_passes_only_behind_a_gate", deployment::spike),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials).exit();

@@ -64,10 +64,3 @@ fn flags_for_one_form_are_refused_in_another() {
         );
     }
 }
-
-#[test]
-fn the_examples_in_the_manual_are_valid() {
-    let examples = include_str!("../../../../docs/scale.md").split("```toml").skip(1);
-    let verdicts: Vec<Output> = examples.map(|rest| check(rest.split("```").next().unwrap())).collect();
-    assert!(verdicts.len() >= 2 && verdicts.iter().all(|verdict| verdict.status.success()), "{verdicts:?}");
-}

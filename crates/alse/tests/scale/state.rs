@@ -98,7 +98,7 @@ async fn a_kill_during_a_write_loses_nothing_stored_before() {
     let (site, stored) = (site(), version_1());
     site.write(FILE, gzip(&stored));
     // A pipe in the draft's place tells when the write is under way, and keeps it from ever being finished.
-    let draft = site.path("alse-state/web.json.new");
+    let draft = site.path("alse-state/web.json.gz.new");
     assert!(std::process::Command::new("mkfifo").arg(&draft).status().unwrap().success());
     let alse = site.scale(&service()).await;
     alse.problem("web", "SourceFailed").await;
@@ -107,7 +107,8 @@ async fn a_kill_during_a_write_loses_nothing_stored_before() {
     std::io::Read::read_exact(&mut fs::File::open(&draft).unwrap(), &mut half).unwrap();
     drop(alse);
 
-    fs::remove_file(&draft).unwrap();
+    // A pipe cannot be synced, so ALSE may have removed it already.
+    let _ = fs::remove_file(&draft);
     fs::write(&draft, half).unwrap();
     assert_eq!(known_demand(&run_once(&site, &service()).await), known_demand(&stored));
     assert!(!draft.exists());

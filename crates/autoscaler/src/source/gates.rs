@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use alse_layer::demand::{Amount, Class, Demand};
+use alse_ops::Origin;
 use alse_ops::board::TenantRow;
 use alse_ops::client;
-use alse_ops::values::Origin;
 use alse_scale::Traffic;
 use anyhow::{Context, ensure};
 use futures_util::future::join_all;

@@ -17,7 +17,6 @@ pub const PRESENT: usize = 31;
 pub const HORIZON: usize = PRESENT + 4;
 /// The time of day as a sine and a cosine, the horizon in strides, and whether the goal is a peak.
 pub const FIXED: usize = 4;
-const MOST_GROWTH: f64 = 1.5;
 
 #[derive(Debug)]
 pub(super) struct Neural {
@@ -41,11 +40,8 @@ impl Member for Neural {
             Some(origin + scale * f64::from(self.learner.predict(input)?))
         });
         self.questions.ask(question);
-        let highest =
-            history.moves.iter().flatten().fold(history.last()?, |highest, &(_, to)| highest.max(to));
-        forecast
-            .filter(|forecast| forecast.is_finite())
-            .map(|forecast| forecast.clamp(0.0, MOST_GROWTH * highest))
+        let ceiling = history.ceiling(history.last()?);
+        forecast.filter(|forecast| forecast.is_finite()).map(|forecast| forecast.clamp(0.0, ceiling))
     }
 }
 

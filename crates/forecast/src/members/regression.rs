@@ -27,13 +27,10 @@ const ROW_MEMORY: f64 = 7_000.0;
 const ERROR_MEMORY: f64 = 1_000.0;
 const PRIOR_ROWS: f64 = 30.0;
 const SWEEPS: usize = 40;
-const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
 /// Errors under this share of the usual one weigh the same.
 const SMALL_ERROR: f64 = 0.4;
 /// Added before a logarithm, as a share of the usual level, so that zero is not infinitely far away.
 const LOG_OFFSET: f64 = 0.1;
-/// A forecast stays under this many times the highest level among its features.
-const MOST_GROWTH: f64 = 1.5;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Space {
@@ -108,8 +105,7 @@ impl Regression {
             );
             model.improve(1, PRIOR_ROWS, f64::MIN);
         }
-        // Thinning by an irrational stride favours no minute of the hour.
-        if self.rows.len() > MOST_ROWS / 8 && (history.now as f64 * GOLDEN_RATIO).fract() >= kept_share {
+        if self.rows.len() > MOST_ROWS / 8 && !history.is_sampled(kept_share) {
             return;
         }
         let is_full = self.rows.len() == MOST_ROWS;
@@ -167,13 +163,12 @@ impl Member for Regression {
         let (moves, offset) = (&history.moves, (LOG_OFFSET * history.levels[3]).max(1e-12));
         let distance = |step: &Move| step.map_or(0.0, |(from, to)| self.space.distance(from, to, offset));
         let features: Vec<f64> = moves.iter().map(distance).collect();
-        let highest = moves.iter().flatten().fold(last, |highest, &(_, to)| highest.max(to));
         let forecast = self
             .model
             .as_ref()
             .filter(|model| model.rows() >= LEAST_ROWS as f64)
             .map(|model| self.space.travel(last, model.predict(&features), offset));
         self.pending.push_back(history.values.get(history.now).map(|_| Pending { features, last, offset }));
-        forecast.map(|forecast| forecast.clamp(0.0, MOST_GROWTH * highest))
+        forecast.map(|forecast| forecast.clamp(0.0, history.ceiling(last)))
     }
 }

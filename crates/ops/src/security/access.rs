@@ -97,7 +97,7 @@ pub struct Caller {
 pub struct Denied(pub String);
 
 impl Caller {
-    pub fn may_see(&self, tenant: &str) -> bool {
+    fn may_see(&self, tenant: &str) -> bool {
         self.tenants.as_ref().is_none_or(|own| own.iter().any(|own| own == tenant))
     }
 

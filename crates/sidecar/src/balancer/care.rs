@@ -76,9 +76,8 @@ impl Balancer {
     async fn get(&self, replica: &Replica, path: &PathAndQuery) -> bool {
         let mut request = Request::new(Upload::default());
         *request.uri_mut() = path.clone().into();
-        let request =
-            headers::address(request, self.settings.upstream_protocol, &replica.upstream.dialer.origin);
-        let Ok(mut response) = replica.upstream.send(request).await else { return false };
+        headers::address(&mut request, self.settings.upstream_protocol, &replica.upstream.dialer.origin);
+        let Ok(mut response) = replica.upstream.send(&mut request).await else { return false };
         while let Some(frame) = response.frame().await {
             if frame.is_err() {
                 return false;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use alse_ops::values::Origin;
+use alse_ops::Origin;
 use alse_shed::{Breaker, Refusal};
 use http::{Request, Response};
 use parking_lot::RwLock;
@@ -24,7 +24,7 @@ use self::replica::Replica;
 pub use self::replica::ReplicaStatus;
 use crate::failure::Failure;
 use crate::upload::Upload;
-use crate::upstream::{Download, Miss};
+use crate::upstream::Download;
 use crate::{Settings, headers};
 
 const MOST_HELD: usize = 10_000;
@@ -128,22 +128,21 @@ impl Balancer {
     }
 
     /// A replica that cannot be reached is taken out of service, and the request goes to another.
-    pub(crate) async fn send(&self, request: Request<Upload>) -> Result<Response<Download>, Failure> {
+    pub(crate) async fn send(&self, request: &mut Request<Upload>) -> Result<Response<Download>, Failure> {
         if self.is_awaiting_replica() {
             Box::pin(self.hold()).await?;
         }
         let mut chosen = self.choose().ok_or_else(|| io::Error::other("it has no address"))?;
-        let mut request =
-            headers::address(request, self.settings.upstream_protocol, &chosen.0.upstream.dialer.origin);
+        headers::address(request, self.settings.upstream_protocol, &chosen.0.upstream.dialer.origin);
         loop {
-            let (failure, unsent) = match chosen.0.upstream.send(request).await {
+            let failure = match chosen.0.upstream.send(request).await {
                 Ok(mut response) => {
                     self.note_reached();
                     response.body_mut().in_flight = Some(chosen);
                     return Ok(response);
                 }
-                Err(Miss { failure, unsent: Some(unsent) }) => (failure, unsent),
-                Err(Miss { failure, unsent: None }) => return Err(failure),
+                Err(failure @ Failure::Unreachable(_)) => failure,
+                Err(failure) => return Err(failure),
             };
             chosen.0.set_down();
             let Some(next) = self.choose().filter(|next| next.0.is_up()) else {
@@ -153,7 +152,7 @@ impl Balancer {
                 }
                 return Err(failure);
             };
-            (chosen, request) = (next, *unsent);
+            chosen = next;
         }
     }
 

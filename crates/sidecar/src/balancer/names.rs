@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use alse_ops::values::Origin;
+use alse_ops::Origin;
 use tokio::net::lookup_host;
 use tracing::warn;
 

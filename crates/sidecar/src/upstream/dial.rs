@@ -3,9 +3,8 @@
 use std::io;
 use std::net::SocketAddr;
 
+use alse_ops::Origin;
 use alse_ops::client::{self, Speaking, Stream};
-use alse_ops::values::Origin;
-use hyper_util::rt::TokioIo;
 
 pub(crate) struct Dialer {
     pub address: SocketAddr,
@@ -14,8 +13,8 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    pub async fn dial(&self, speaking: Speaking) -> io::Result<TokioIo<Stream>> {
+    pub async fn dial(&self, speaking: Speaking) -> io::Result<Stream> {
         let name = self.origin.is_secure.then(|| self.origin.authority.host());
-        client::connect(self.address, name, speaking).await.map(TokioIo::new)
+        client::connect(self.address, name, speaking).await
     }
 }

@@ -2,17 +2,20 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::mem::take;
 use std::pin::Pin;
 use std::sync::Arc;
 
+use alse_http1::BoxError;
 use alse_ops::client::{CONNECT_TIMEOUT, Speaking};
 use http::{Request, Response};
+use hyper::body::Incoming;
 use hyper::client::conn::http2::{Builder, SendRequest};
-use hyper_util::rt::TokioExecutor;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
-use super::{Claim, Dialer, Download, Miss, retry, spare_copy};
+use super::{Dialer, is_repeatable};
 use crate::failure::Failure;
 use crate::upload::Upload;
 
@@ -26,38 +29,30 @@ const CONNECTION_WINDOW: u32 = STREAM_WINDOW * MOST_STREAMS as u32;
 pub(super) struct Pool(Mutex<Vec<Arc<Connection>>>);
 
 /// Each open stream holds a reference, beside the pool's.
-struct Connection {
+pub(super) struct Connection {
     sender: SendRequest<Upload>,
     max_streams: watch::Receiver<usize>,
 }
 
 impl Pool {
-    pub async fn send(&self, dialer: &Dialer, request: Request<Upload>) -> Result<Response<Download>, Miss> {
-        let spare = spare_copy(&request);
-        let (mut connection, request) = self.for_request(dialer, request).await?;
-        let response = match connection.sender.clone().try_send_request(request).await {
-            Ok(response) => response,
-            Err(error) => {
-                if is_going_away(error.error()) {
-                    self.0.lock().await.retain(|other| !Arc::ptr_eq(other, &connection));
-                }
-                let (fresh, request) = self.for_request(dialer, retry(error, spare)?).await?;
-                connection = fresh;
-                connection.sender.clone().send_request(request).await?
-            }
-        };
-        Ok(response.map(|body| Download::new(body, Claim::Stream { _counted: connection })))
-    }
-
-    async fn for_request(
+    /// The connection counts the stream for as long as it is held.
+    pub async fn send(
         &self,
         dialer: &Dialer,
-        request: Request<Upload>,
-    ) -> Result<(Arc<Connection>, Request<Upload>), Miss> {
-        match self.with_room(dialer).await {
-            Ok(connection) => Ok((connection, request)),
-            Err(failure) => Err(Miss::unsent(failure, request)),
+        request: &mut Request<Upload>,
+    ) -> Result<(Response<Incoming>, Arc<Connection>), Failure> {
+        let (connection, spare) = (self.with_room(dialer).await?, spare_copy(request));
+        let mut error = match connection.sender.clone().try_send_request(take(request)).await {
+            Ok(response) => return Ok((response, connection)),
+            Err(error) => error,
+        };
+        if is_going_away(error.error()) {
+            self.0.lock().await.retain(|other| !Arc::ptr_eq(other, &connection));
         }
+        *request = error.take_message().or(spare).ok_or_else(|| BoxError::from(error.into_error()))?;
+        let connection = self.with_room(dialer).await?;
+        let response = connection.sender.clone().send_request(take(request)).await.map_err(BoxError::from)?;
+        Ok((response, connection))
     }
 
     async fn with_room(&self, dialer: &Dialer) -> Result<Arc<Connection>, Failure> {
@@ -75,6 +70,15 @@ impl Pool {
     }
 }
 
+fn spare_copy(request: &Request<Upload>) -> Option<Request<Upload>> {
+    is_repeatable(request).then(|| {
+        let mut copy = Request::new(Upload::default());
+        (*copy.method_mut(), *copy.uri_mut()) = (request.method().clone(), request.uri().clone());
+        (*copy.version_mut(), *copy.headers_mut()) = (request.version(), request.headers().clone());
+        copy
+    })
+}
+
 fn is_going_away(error: &hyper::Error) -> bool {
     std::error::Error::source(error)
         .and_then(|source| source.downcast_ref())
@@ -86,8 +90,9 @@ async fn connect(dialer: &Dialer) -> Result<Connection, Failure> {
         .initial_max_send_streams(0)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .handshake(dialer.dial(Speaking::Http2).await?)
-        .await?;
+        .handshake(TokioIo::new(dialer.dial(Speaking::Http2).await?))
+        .await
+        .map_err(BoxError::from)?;
     let (publish, mut max_streams) = watch::channel(0);
     tokio::spawn(async move {
         // hyper reads the server's settings on a task of its own and signals nothing, so look for them.

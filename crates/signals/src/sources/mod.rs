@@ -2,7 +2,7 @@
 
 mod container;
 mod runtime;
-mod scrape;
+pub(crate) mod scrape;
 
 use std::time::Duration;
 

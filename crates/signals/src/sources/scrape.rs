@@ -13,7 +13,7 @@ use crate::series::{Point, Value};
 /// Values are as written, with their escapes.
 type Labels<'a> = BTreeMap<&'a str, &'a str>;
 
-pub(super) fn points(page: &str, metric: &Metric) -> anyhow::Result<Vec<Point>> {
+pub fn points(page: &str, metric: &Metric) -> anyhow::Result<Vec<Point>> {
     let name = metric.name.as_str();
     let is_counter = name.ends_with("_total")
         || page.lines().any(|line| line.split_whitespace().eq(["#", "TYPE", name, "counter"]));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 
-use super::Values;
+use crate::Values;
 
 const DAY: i64 = 86_400;
 const MAX_STEPS: i64 = 2_200_000;
@@ -21,7 +21,7 @@ pub struct Series {
 }
 
 impl Series {
-    pub(super) fn of_demand(
+    pub(crate) fn of_demand(
         name: String,
         points: Vec<(Timestamp, f64)>,
         kind: Option<Values>,

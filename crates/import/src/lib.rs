@@ -1,4 +1,4 @@
-//! Reads demand as people export it. `docs/input.md` lists what is understood.
+//! Reads demand as people export it. Internal: no stability promise. `docs/input.md` lists what is understood.
 
 mod json;
 mod numbers;
@@ -12,8 +12,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use alse_autoscaler::spec::Url;
-use alse_ops::values::History;
+use alse_ops::values::{History, Url};
 use anyhow::{Context, bail, ensure};
 use clap::{Args, ValueEnum};
 use jiff::{Timestamp, tz::TimeZone};
@@ -27,7 +26,7 @@ const MOST_NAMES_LISTED: usize = 20;
 /// Endings of names that suggest a total for each row.
 const COUNT_WORDS: [&str; 5] = ["count", "minute", "/min", "hour", "rpm"];
 
-#[derive(Args, Clone, Deserialize)]
+#[derive(Args, Clone, Default, Deserialize)]
 #[command(next_help_heading = "Input")]
 #[serde(deny_unknown_fields, expecting = "a table such as history.file = \"requests.csv\"")]
 pub struct Source {
@@ -105,7 +104,6 @@ pub struct Export {
 
 impl Source {
     /// The same flags, for another file.
-    #[cfg(feature = "learn")]
     pub fn with_file(&self, file: PathBuf) -> Self {
         Self { file: Some(file), prometheus: None, ..self.clone() }
     }
@@ -138,7 +136,7 @@ impl Source {
         Ok(export)
     }
 
-    fn parse(&self, reader: impl Read, zone: &TimeZone) -> anyhow::Result<Export> {
+    pub fn parse(&self, reader: impl Read, zone: &TimeZone) -> anyhow::Result<Export> {
         let mut bytes = Vec::new();
         reader.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
         check_size(bytes.len() as u64)?;

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use alse_autoscaler::spec::Url;
 use alse_ops::promql::Prometheus;
+use alse_ops::values::Url;
 use jiff::Timestamp;
 
-use super::{Column, Export};
+use crate::{Column, Export};
 
 const STEP_SECONDS: i64 = 60;
 
-pub(super) fn query(url: &Url, query: &str, range: Duration) -> anyhow::Result<Export> {
+pub(crate) fn query(url: &Url, query: &str, range: Duration) -> anyhow::Result<Export> {
     let (prometheus, now) = (Prometheus::at(url.0.clone())?, Timestamp::now());
     let series =
         alse_ops::process::runtime()?.block_on(prometheus.range(query, now - range..=now, STEP_SECONDS))?;

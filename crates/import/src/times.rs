@@ -7,7 +7,7 @@ use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
-use super::DateOrder;
+use crate::DateOrder;
 
 const MONTHS: [&str; 12] =
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
@@ -19,12 +19,12 @@ enum Moment {
     Local(DateTime),
 }
 
-pub(super) fn is_time(cell: &str) -> bool {
+pub(crate) fn is_time(cell: &str) -> bool {
     [DateOrder::Dmy, DateOrder::Mdy].into_iter().any(|order| parse(cell, order).is_some())
 }
 
 /// Each cell comes with its line. Times with no zone are in `zone`.
-pub(super) fn read(
+pub(crate) fn read(
     cells: &[(u64, &str)],
     order: Option<DateOrder>,
     zone: &TimeZone,
@@ -146,7 +146,7 @@ fn written_date(cell: &str, order: DateOrder) -> Option<(Date, String)> {
     Some((date, cell[clock_at..].split_whitespace().collect()))
 }
 
-pub(super) fn time_of_day(clock: &str) -> Option<Time> {
+pub(crate) fn time_of_day(clock: &str) -> Option<Time> {
     if clock.is_empty() {
         return Some(Time::midnight());
     }

@@ -2,12 +2,12 @@
 
 use anyhow::{Context, bail};
 
-use super::Decimal;
+use crate::Decimal;
 
 const GAPS: [&str; 13] =
     ["", "-", "–", "—", "undefined", "null", "none", "nan", "n/a", "na", "#n/a", "no data", "+inf"];
 
-pub(super) fn is_gap(cell: &str) -> bool {
+pub(crate) fn is_gap(cell: &str) -> bool {
     GAPS.iter().any(|gap| gap.eq_ignore_ascii_case(cell))
 }
 
@@ -49,7 +49,7 @@ fn factor(unit: &str) -> Option<f64> {
     scaled.or_else(|| plain(unit))
 }
 
-pub(super) fn parse(cell: &str, decimal: Decimal) -> Option<f64> {
+pub(crate) fn parse(cell: &str, decimal: Decimal) -> Option<f64> {
     let (digits, unit) = split(cell);
     let (mark, grouping) = if decimal == Decimal::Comma { (',', '.') } else { ('.', ',') };
     let (whole, fraction) = digits.split_once(mark).unwrap_or((digits, ""));
@@ -68,12 +68,12 @@ pub(super) fn parse(cell: &str, decimal: Decimal) -> Option<f64> {
     Some(number * factor(unit)?).filter(|number| number.is_finite())
 }
 
-pub(super) fn is_number(cell: &str) -> bool {
+pub(crate) fn is_number(cell: &str) -> bool {
     parse(cell, Decimal::Point).or_else(|| parse(cell, Decimal::Comma)).is_some()
 }
 
 /// The decimal mark that a column uses. `separator` is the one between cells.
-pub(super) fn decimal_of<'a>(cells: impl Iterator<Item = &'a str>, separator: u8) -> anyhow::Result<Decimal> {
+pub(crate) fn decimal_of<'a>(cells: impl Iterator<Item = &'a str>, separator: u8) -> anyhow::Result<Decimal> {
     let (mut ambiguous, mut has_plain) = (None, false);
     for cell in cells {
         let whole = split(cell).0.split(['.', ',']).next().unwrap_or_default().trim_start_matches('-');
@@ -100,7 +100,7 @@ pub(super) fn decimal_of<'a>(cells: impl Iterator<Item = &'a str>, separator: u8
     }
 }
 
-pub(super) fn read(cell: &str, decimal: Decimal) -> anyhow::Result<Option<f64>> {
+pub(crate) fn read(cell: &str, decimal: Decimal) -> anyhow::Result<Option<f64>> {
     (!is_gap(cell))
         .then(|| parse(cell, decimal).with_context(|| format!("{cell:?} is not a number")))
         .transpose()

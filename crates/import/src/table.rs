@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use csv::{ReaderBuilder, StringRecord, Trim};
 use jiff::{Timestamp, tz::TimeZone};
 
-use super::{Column, Export, Source, numbers, times};
+use crate::{Column, Export, Source, numbers, times};
 
 const SEPARATORS: [u8; 5] = *b"\t;|, ";
 /// The rows that are looked at to tell a table's layout.
@@ -60,7 +60,7 @@ fn looks_numeric(cell: &str) -> bool {
         || (cell.starts_with(char::is_numeric) && cell.contains(' ') && !cell.contains(':'))
 }
 
-pub(super) fn read(text: &str, source: &Source, zone: &TimeZone) -> anyhow::Result<Export> {
+pub(crate) fn read(text: &str, source: &Source, zone: &TimeZone) -> anyhow::Result<Export> {
     let mut table = Table::read(text)?;
     let is_locust =
         table.column_named(&["requests/s"]).is_some() && table.column_named(&["user count"]).is_some();

@@ -5,7 +5,7 @@ use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::Column;
+use crate::Column;
 
 #[derive(Deserialize)]
 struct Document {
@@ -43,7 +43,7 @@ struct Datapoint {
 }
 
 /// Series with no points are left out.
-pub(super) fn read(text: &str) -> anyhow::Result<Vec<Column>> {
+pub(crate) fn read(text: &str) -> anyhow::Result<Vec<Column>> {
     let mut columns = match serde_json::from_str(text).context("not a Prometheus or CloudWatch export")? {
         Document { error: Some(error), .. } => bail!("the query failed: {error}"),
         Document { data: Some(matrix), .. } => matrix.result.iter().map(Column::from).collect(),

@@ -1,0 +1,99 @@
+//! What a hop costs, beside plain nginx, HAProxy and Envoy. Those and h2load must be on the PATH.
+//! The proxy has one core, and the load and the service share another.
+
+mod bare;
+mod load;
+mod proxies;
+
+use alse_testkit::{Raw, Server, Usage};
+
+use self::load::{Load, Measured};
+use self::proxies::{ALSE, Bed, Proxy};
+
+const ROUNDS: usize = 3;
+const IDLE_CONNECTIONS: usize = 10_000;
+
+const SMALL: Load = Load { path: "/small", flags: "--h1 -c 64", is_tls: false, is_http2: false };
+const LOADS: [(&str, Load); 6] = [
+    ("HTTP/1.1", SMALL),
+    ("HTTP/1.1 in TLS", Load { is_tls: true, ..SMALL }),
+    ("HTTP/2", Load { flags: "-c 8 -m 8", is_http2: true, ..SMALL }),
+    ("HTTP/2 in TLS", Load { flags: "-c 8 -m 8", is_http2: true, is_tls: true, ..SMALL }),
+    ("Downloads of 1 MB", Load { path: "/large", flags: "--h1 -c 8", ..SMALL }),
+    ("Uploads of 1 MB", Load { path: "/upload", flags: "--h1 -c 8 -d large", ..SMALL }),
+];
+
+fn median(rounds: impl IntoIterator<Item = f64>) -> f64 {
+    let mut rounds: Vec<f64> = rounds.into_iter().collect();
+    rounds.sort_by(f64::total_cmp);
+    rounds[rounds.len() / 2]
+}
+
+fn rounds(bed: &Bed, load: Load, proxy: &Server) -> [Measured; ROUNDS] {
+    [(); ROUNDS].map(|()| load.run(bed, proxy))
+}
+
+async fn beside_peers(bed: &Bed) {
+    println!("| CPU a request, µs | {} |", Proxy::ALL.map(|proxy| format!("{proxy:?}")).join(" | "));
+    for (name, load) in LOADS {
+        let mut costs = Proxy::ALL.map(|_| Vec::new());
+        // They take turns, so that a noisy minute falls on all.
+        for _ in 0..ROUNDS {
+            for (proxy, costs) in Proxy::ALL.into_iter().zip(&mut costs) {
+                let measured = load.run(bed, &bed.start(proxy, load, bed.service.address).await);
+                assert_eq!(measured.refused, 0.0, "{proxy:?} under {name}");
+                costs.push(measured.cpu_micros);
+            }
+        }
+        println!("| {name} | {} |", costs.map(|costs| format!("{:.1}", median(costs))).join(" | "));
+    }
+}
+
+async fn refusals(bed: &Bed) {
+    let mut slow = Server::new(&format!("{ALSE} demo-replica {{port}}"));
+    slow.start().await;
+    for (name, upstream) in [("Nothing to shed", bed.service.address), ("A flood", slow.address)] {
+        let load = Load { flags: "--h1 -c 256", ..SMALL };
+        let rounds = rounds(bed, load, &bed.start(Proxy::Alse, load, upstream).await);
+        let (cpu, refused) =
+            (median(rounds.map(|run| run.cpu_micros)), median(rounds.map(|run| run.refused)));
+        println!("{name}: {cpu:.1} µs a request, with {:.1}% refused.", 100.0 * refused);
+    }
+}
+
+async fn idle_connections(bed: &Bed) {
+    alse_ops::process::raise_file_limit().unwrap();
+    let alse = bed.start(Proxy::Alse, SMALL, bed.service.address).await;
+    let mut idle = Vec::new();
+    for count in [0, IDLE_CONNECTIONS] {
+        while idle.len() < count {
+            let mut client = Raw::send(alse.address, "HEAD /small HTTP/1.1\r\nhost: h\r\n\r\n").await;
+            assert!(client.head().await.starts_with("HTTP/1.1 200"));
+            idle.push(client);
+        }
+        let p99 = median(rounds(bed, SMALL, &alse).map(|run| run.p99_millis));
+        let Usage { peak_megabytes, descriptors, .. } = Usage::of(alse.id());
+        assert!(descriptors > count);
+        println!("Beside {count} idle connections: p99 is {p99:.2} ms, in {peak_megabytes:.1} MB.");
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    if let [role, port, upstream, identity @ ..] = &arguments[..]
+        && role == "bare"
+    {
+        return bare::serve(port.parse().unwrap(), upstream.parse().unwrap(), identity.first()).await;
+    }
+    let (bed, is_wanted) = (Bed::new().await, |part: &str| arguments.iter().all(|word| word == part));
+    if is_wanted("peers") {
+        beside_peers(&bed).await;
+    }
+    if is_wanted("refusals") {
+        refusals(&bed).await;
+    }
+    if is_wanted("idle") {
+        idle_connections(&bed).await;
+    }
+}
