@@ -4,15 +4,11 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use alse_shed::{Kind, Priority, Terms};
-use http::header::{ACCEPT, CONTENT_TYPE, UPGRADE};
+use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use ipnet::IpNet;
 
-use crate::{Policy, Route, grpc, retries};
-
-static REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
-static LINEAGE_ID: HeaderName = HeaderName::from_static("x-lineage-id");
-static TOKEN_BUDGET: HeaderName = HeaderName::from_static("x-token-budget");
+use crate::{Policy, Route, grpc};
 
 /// An id is empty if the request has none.
 #[derive(Clone, Copy, Debug, Default)]
@@ -75,11 +71,11 @@ impl Policy {
         peer: IpAddr,
     ) -> Arrival<'a> {
         let classifier = &self.classifier;
-        let header = |name| headers.get(name).map_or(&[][..], HeaderValue::as_bytes).trim_ascii();
+        let said = Said::read(headers, classifier);
         let kind = if classifier.health_paths.iter().any(|health| health == path) {
             Kind::HealthCheck
-        } else if headers.get(UPGRADE).is_some_and(|upgrade| upgrade != "h2c")
-            || names_event_stream(headers, ACCEPT)
+        } else if said.upgrade.is_some_and(|upgrade| upgrade != "h2c")
+            || said.accept.is_some_and(names_event_stream)
             || classifier.stream_paths.iter().any(|prefix| path.starts_with(prefix))
         {
             Kind::Stream
@@ -91,33 +87,80 @@ impl Policy {
             method: Some(method),
             kind,
             headers: Some(headers),
-            timeout: grpc::timeout(headers),
-            request_id: header(&REQUEST_ID),
-            is_marked_retry: retries::is_marked(headers),
+            timeout: said.timeout.and_then(grpc::timeout_in),
+            request_id: id(said.request_id),
+            is_marked_retry: number(said.attempt) > 1 || number(said.retries) > 0,
             ..Arrival::default()
         };
         let networks = classifier.trusted_networks.as_deref();
         if networks
             .is_none_or(|networks| networks.iter().any(|network| network.contains(&peer.to_canonical())))
         {
-            arrival.priority = Priority::from_name(header(&classifier.priority_header)).unwrap_or_default();
-            (arrival.tenant_id, arrival.lineage_id) =
-                (header(&classifier.tenant_header), header(&LINEAGE_ID));
-            arrival.tokens = number(headers, &TOKEN_BUDGET);
+            arrival.priority = Priority::from_name(id(said.priority)).unwrap_or_default();
+            (arrival.tenant_id, arrival.lineage_id) = (id(said.tenant), id(said.lineage_id));
+            arrival.tokens = number(said.tokens);
         }
         self.apply(arrival, Some(method))
     }
 }
 
+/// The first of each header that matters.
+#[derive(Default)]
+struct Said<'a> {
+    priority: Option<&'a HeaderValue>,
+    tenant: Option<&'a HeaderValue>,
+    request_id: Option<&'a HeaderValue>,
+    lineage_id: Option<&'a HeaderValue>,
+    tokens: Option<&'a HeaderValue>,
+    timeout: Option<&'a HeaderValue>,
+    upgrade: Option<&'a HeaderValue>,
+    accept: Option<&'a HeaderValue>,
+    attempt: Option<&'a HeaderValue>,
+    retries: Option<&'a HeaderValue>,
+}
+
+impl<'a> Said<'a> {
+    /// In one pass, since most are absent and a lookup hashes its name.
+    fn read(headers: &'a HeaderMap, classifier: &Classifier) -> Self {
+        let mut said = Self::default();
+        for (name, value) in headers {
+            if name == classifier.priority_header {
+                said.priority.get_or_insert(value);
+            }
+            if name == classifier.tenant_header {
+                said.tenant.get_or_insert(value);
+            }
+            let field = match name.as_str() {
+                "x-request-id" => &mut said.request_id,
+                "x-lineage-id" => &mut said.lineage_id,
+                "x-token-budget" => &mut said.tokens,
+                "grpc-timeout" => &mut said.timeout,
+                "upgrade" => &mut said.upgrade,
+                "accept" => &mut said.accept,
+                "x-envoy-attempt-count" => &mut said.attempt,
+                // The second is sent by the OpenAI and Anthropic SDKs.
+                "grpc-previous-rpc-attempts" | "x-stainless-retry-count" => &mut said.retries,
+                _ => continue,
+            };
+            field.get_or_insert(value);
+        }
+        said
+    }
+}
+
+fn id(value: Option<&HeaderValue>) -> &[u8] {
+    value.map_or(&[][..], HeaderValue::as_bytes).trim_ascii()
+}
+
 /// Zero if the header is absent or holds anything else.
-pub(crate) fn number(headers: &HeaderMap, name: &HeaderName) -> u32 {
-    headers.get(name).and_then(|value| value.to_str().ok()?.trim().parse().ok()).unwrap_or(0)
+fn number(value: Option<&HeaderValue>) -> u32 {
+    value.and_then(|value| value.to_str().ok()?.trim().parse().ok()).unwrap_or(0)
 }
 
 pub(crate) fn is_event_stream(response_headers: &HeaderMap) -> bool {
-    names_event_stream(response_headers, CONTENT_TYPE)
+    response_headers.get(CONTENT_TYPE).is_some_and(names_event_stream)
 }
 
-fn names_event_stream(headers: &HeaderMap, name: HeaderName) -> bool {
-    headers.get(name).is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"))
+fn names_event_stream(value: &HeaderValue) -> bool {
+    value.as_bytes().starts_with(b"text/event-stream")
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use alse_shed::Outcome;
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 pub(crate) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
@@ -21,8 +21,12 @@ pub fn is_call(headers: &HeaderMap) -> bool {
     matches!(suffix, Some([] | [b'+' | b';', ..]))
 }
 
-pub(crate) fn timeout(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get(TIMEOUT)?.to_str().ok()?;
+fn timeout(headers: &HeaderMap) -> Option<Duration> {
+    timeout_in(headers.get(TIMEOUT)?)
+}
+
+pub(crate) fn timeout_in(value: &HeaderValue) -> Option<Duration> {
+    let text = value.to_str().ok()?;
     let (digits, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
     let count: u64 = digits.parse().ok().filter(|_| digits.len() <= MOST_TIMEOUT_DIGITS)?;
     match unit {

@@ -1,23 +1,9 @@
-//! Tells a retry from new demand.
+//! Tells a retry from new demand by its request id.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use http::{HeaderMap, HeaderName};
-
-use crate::classify::number;
-
-/// Each header, and its value on a first attempt. The last is sent by the OpenAI and Anthropic SDKs.
-static ATTEMPT_HEADERS: [(HeaderName, u32); 3] = [
-    (HeaderName::from_static("x-envoy-attempt-count"), 1),
-    (HeaderName::from_static("grpc-previous-rpc-attempts"), 0),
-    (HeaderName::from_static("x-stainless-retry-count"), 0),
-];
 const IDS_REMEMBERED: usize = 1 << 16;
-
-pub(crate) fn is_marked(headers: &HeaderMap) -> bool {
-    ATTEMPT_HEADERS.iter().any(|(name, first)| number(headers, name) > *first)
-}
 
 /// Only refused ids count, because one id often travels with all the calls that a request fans out into.
 /// A new id takes the place of an old one, so memory is fixed.

@@ -29,10 +29,12 @@ struct Outage {
 
 impl Breaker {
     /// Refuses while the circuit is open, except for one request now and then, which is the probe.
+    pub fn is_failing(&self) -> bool {
+        self.failing.load(Relaxed)
+    }
+
     pub fn check(&self, now: Duration) -> Result<(), Refusal> {
-        if self.failing.load(Relaxed)
-            && let Some(Outage { next_probe: Some(next_probe), .. }) = &mut *self.outage.lock()
-        {
+        if let Some(Outage { next_probe: Some(next_probe), .. }) = &mut *self.outage.lock() {
             if now < *next_probe {
                 return Err(Refusal { reason: Reason::CircuitOpen, retry_after: Duration::from_secs(1) });
             }

@@ -12,6 +12,7 @@ mod decision;
 pub mod engine;
 mod gate;
 pub mod governor;
+mod lanes;
 mod limit;
 mod lineages;
 mod loops;

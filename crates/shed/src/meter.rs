@@ -7,6 +7,7 @@ use std::time::Duration;
 use alse_control::Histogram;
 
 use crate::Outcome;
+use crate::lanes::Lanes;
 
 /// An error is instant if it took less than this share of a usual call, and of the target.
 const INSTANT_OF_USUAL: f64 = 0.25;
@@ -31,8 +32,7 @@ pub(crate) struct Counts {
 #[derive(Debug)]
 pub(crate) struct Meter {
     target_nanos: AtomicU64,
-    latencies: [AtomicU32; Histogram::BUCKETS],
-    latency_nanos: AtomicU64,
+    samples: Lanes<Samples>,
     overloads: AtomicU32,
     unsampled: AtomicU32,
     instant: AtomicU32,
@@ -42,12 +42,24 @@ pub(crate) struct Meter {
     hold_nanos: AtomicU64,
 }
 
+#[derive(Debug)]
+struct Samples {
+    latencies: [AtomicU32; Histogram::BUCKETS],
+    /// Their sum. It is zero only if there are none.
+    nanos: AtomicU64,
+}
+
+impl Default for Samples {
+    fn default() -> Self {
+        Self { latencies: array::from_fn(|_| AtomicU32::new(0)), nanos: AtomicU64::new(0) }
+    }
+}
+
 impl Meter {
     pub fn new(target: Duration) -> Self {
         Self {
             target_nanos: AtomicU64::new(target.as_nanos() as u64),
-            latencies: array::from_fn(|_| AtomicU32::new(0)),
-            latency_nanos: AtomicU64::new(0),
+            samples: Lanes::default(),
             overloads: AtomicU32::new(0),
             unsampled: AtomicU32::new(0),
             instant: AtomicU32::new(0),
@@ -71,12 +83,13 @@ impl Meter {
             Outcome::Error | Outcome::Overload => None,
             Outcome::Cancelled | Outcome::Ignore => Some(&self.unsampled),
         };
+        let samples = self.samples.own();
         let (count, sum) = match unsampled {
             Some(count) => (count, &self.unsampled_nanos),
-            None => (&self.latencies[Histogram::bucket_of(latency)], &self.latency_nanos),
+            None => (&samples.latencies[Histogram::bucket_of(latency)], &samples.nanos),
         };
         count.fetch_add(1, Relaxed);
-        sum.fetch_add(nanos, Relaxed);
+        sum.fetch_add(nanos.max(1), Relaxed);
     }
 
     fn is_instant(&self, nanos: u64) -> bool {
@@ -116,8 +129,12 @@ impl Meter {
         // Most buckets are empty, and a load is far cheaper than a swap.
         let take = |count: &AtomicU32| if count.load(Relaxed) == 0 { 0 } else { count.swap(0, Relaxed) };
         let take_time = |nanos: &AtomicU64| nanos.swap(0, Relaxed) as f64 / self.target_nanos();
-        let latencies = Histogram::from_counts(self.latencies.each_ref().map(take));
-        let latency_sum = take_time(&self.latency_nanos);
+        let (mut counts, mut latency_sum) = ([0; Histogram::BUCKETS], 0.0);
+        for samples in self.samples.all().filter(|samples| samples.nanos.load(Relaxed) > 0) {
+            latency_sum += take_time(&samples.nanos);
+            counts.iter_mut().zip(&samples.latencies).for_each(|(sum, count)| *sum += take(count));
+        }
+        let latencies = Histogram::from_counts(counts);
         let departed = latencies.len() as u32 + take(&self.unsampled);
         Counts {
             latencies,

@@ -3,12 +3,14 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 
+use crate::lanes::Apart;
+
 const UNPACED: i32 = i32::MAX;
 
 #[derive(Debug)]
 pub(crate) struct Slots {
     pub limit: AtomicU32,
-    pub in_flight: AtomicU32,
+    pub in_flight: Apart<AtomicU32>,
     pub streams: AtomicU32,
     /// Mirrors the queue's length. An arrival raises it and then looks for a slot, a completion frees a
     /// slot and then reads it, and `SeqCst` makes sure that one of the two sees the other.

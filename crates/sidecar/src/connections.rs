@@ -5,7 +5,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
@@ -19,6 +19,8 @@ pub(crate) struct Connection {
     /// Cancelled when the connection is to be closed for being idle.
     pub evicted: CancellationToken,
     pub peer: IpAddr,
+    /// Its next answer is its last. Asking a token would take a lock.
+    is_closing: AtomicBool,
     origin: Instant,
     requests: AtomicU32,
     last_used_micros: AtomicU64,
@@ -31,6 +33,10 @@ impl Connection {
     pub fn busy(self: &Arc<Self>) -> Busy {
         self.requests.fetch_add(1, Relaxed);
         Busy(Arc::clone(self))
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.is_closing.load(Relaxed)
     }
 
     fn idle_since(&self) -> Option<Instant> {
@@ -63,9 +69,15 @@ impl Connections {
             self.make_room();
         }
         (self.open.len() < self.most).then(|| {
-            let (evicted, requests, last_used_micros) = Default::default();
-            let connection =
-                Arc::new(Connection { evicted, peer, origin: Instant::now(), requests, last_used_micros });
+            let (evicted, is_closing, requests, last_used_micros) = Default::default();
+            let connection = Arc::new(Connection {
+                evicted,
+                peer,
+                is_closing,
+                origin: Instant::now(),
+                requests,
+                last_used_micros,
+            });
             self.open.push(Arc::clone(&connection));
             connection
         })
@@ -75,6 +87,10 @@ impl Connections {
     pub fn close_idle(&mut self, longer_than: Duration) -> usize {
         self.evict(|since| since.elapsed() > longer_than);
         self.open.len()
+    }
+
+    pub fn close_after_answering(&self) {
+        self.open.iter().for_each(|connection| connection.is_closing.store(true, Relaxed));
     }
 
     fn make_room(&mut self) {
@@ -92,6 +108,7 @@ impl Connections {
         self.open.retain(|connection| {
             let goes = Arc::strong_count(connection) == 1 || connection.idle_since().is_some_and(&is_stale);
             if goes {
+                connection.is_closing.store(true, Relaxed);
                 connection.evicted.cancel();
             }
             !goes

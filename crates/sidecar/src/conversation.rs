@@ -1,7 +1,7 @@
 //! One client's connection, in whichever version of HTTP it speaks.
 
 use std::convert::Infallible;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::time::timeout;
+use tokio::time::{Sleep, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::Proxy;
@@ -34,7 +34,7 @@ pub(crate) struct Conversation {
 }
 
 impl Conversation {
-    /// All but the wait for a request is boxed, so that an idle connection's task is small.
+    /// All but a plain HTTP/1 exchange is boxed, so that an idle connection's task is small.
     pub async fn hold(&self, stream: impl Io) {
         let mut client = Http1::new(stream);
         match self.connection.evicted.run_until_cancelled(client.is_http2()).await {
@@ -43,6 +43,7 @@ impl Conversation {
             Some(Err(_)) | None => return,
         }
         let mut evicted = pin!(self.connection.evicted.cancelled());
+        let mut alarm = pin!(sleep(Duration::ZERO));
         loop {
             let request = tokio::select! {
                 biased;
@@ -51,7 +52,7 @@ impl Conversation {
             };
             let Some(request) = request else { break };
             let _busy = self.connection.busy();
-            let tunnel = match Box::pin(self.answer(request, &mut client)).await {
+            let tunnel = match self.answer(request, &mut client, alarm.as_mut()).await {
                 Ok(Then::Next) => continue,
                 Ok(Then::Close) => break,
                 Ok(Then::Switch(content)) => Box::pin(content.tunnel(client.into_tunnel())),
@@ -66,15 +67,14 @@ impl Conversation {
         &self,
         request: Request<RequestBody>,
         client: &mut Http1<impl Io>,
+        alarm: Pin<&mut Sleep>,
     ) -> Result<Then<Content>, Error> {
         // It owns the request, so that an unread body is known to be unwanted when the answer is written.
         let answer = pin!(async {
             let mut request = request.map(|body| Upload::new(Either::Left(body)));
-            self.proxy.forward(&mut request, self.connection.peer).await
+            self.proxy.forward(&mut request, self.connection.peer, alarm).await
         });
-        client
-            .respond(answer, || self.draining.is_cancelled() || self.connection.evicted.is_cancelled())
-            .await
+        client.respond(answer, || self.connection.is_closing()).await
     }
 
     async fn in_http2(&self, stream: impl Io) {
@@ -82,7 +82,7 @@ impl Conversation {
             let (proxy, peer, busy) = (Arc::clone(&self.proxy), self.connection.peer, self.connection.busy());
             let mut request = request.map(|body| Upload::new(Either::Right(body)));
             async move {
-                let response = proxy.forward(&mut request, peer).await;
+                let response = proxy.forward(&mut request, peer, pin!(sleep(Duration::ZERO))).await;
                 Ok::<_, Infallible>(response.map(|content| Counted { content, _busy: busy }))
             }
         });

@@ -14,7 +14,7 @@ use http_body::Body;
 use prometheus::{
     IntCounter, IntGauge, Registry, register_int_counter_with_registry, register_int_gauge_with_registry,
 };
-use tokio::time::sleep;
+use tokio::time::{Instant, Sleep};
 use tokio_util::task::TaskTracker;
 use tracing::warn;
 
@@ -82,7 +82,13 @@ impl Proxy {
         &self.balancer.settings
     }
 
-    pub(crate) async fn forward(&self, request: &mut Request<Upload>, peer: IpAddr) -> Response<Content> {
+    /// A connection's requests share an `alarm`, since putting a timer off takes no lock and setting a new one does.
+    pub(crate) async fn forward(
+        &self,
+        request: &mut Request<Upload>,
+        peer: IpAddr,
+        alarm: Pin<&mut Sleep>,
+    ) -> Response<Content> {
         let protocol = Protocol::of(request.headers());
         if request.method() == Method::CONNECT {
             return own(protocol.failure(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported.\n"));
@@ -115,7 +121,7 @@ impl Proxy {
         drop(policy);
         let watch = request.body().watch();
         let exchange = pin!(self.balancer.send(request));
-        let mut response = match self.supervise(exchange, &watch, &mut slot).await {
+        let mut response = match self.supervise(exchange, &watch, &mut slot, alarm).await {
             Ok(response) => response,
             Err(failure) => {
                 if let (Failure::NoStreamLeft, Some((log, case))) = (&failure, upload_case) {
@@ -139,7 +145,7 @@ impl Proxy {
         }
         response.body_mut().recording =
             candidate.and_then(|candidate| candidate.record(&response, slot.stage > 0));
-        GatedBody::wrap(response, slot).map(Content::Upstream)
+        GatedBody::wrap(response, slot).map(|body| Content::Upstream(body.into()))
     }
 
     async fn admit(&self, arrival: &Arrival<'_>, policy: &Policy) -> Result<Slot, Refusal> {
@@ -174,13 +180,16 @@ impl Proxy {
         mut exchange: Pin<&mut impl Future<Output = Result<Response<Download>, Failure>>>,
         upload: &UploadWatch,
         slot: &mut Slot,
+        mut alarm: Pin<&mut Sleep>,
     ) -> Result<Response<Download>, Failure> {
-        let (target, started) = (slot.target(), self.gate.now());
+        let (target, started, timeout) = (slot.target(), Instant::now(), self.settings().upstream_timeout);
+        let mut now = started;
         loop {
+            alarm.as_mut().reset(now + target.min(timeout));
             let answer = tokio::select! {
                 biased;
                 answer = &mut exchange => Some(answer),
-                () = sleep(target.min(self.settings().upstream_timeout)) => None,
+                () = &mut alarm => None,
             };
             let progress = upload.progress();
             let is_client_slow = progress.stalled() > target / SLOW_UPLOAD;
@@ -193,12 +202,8 @@ impl Proxy {
                 None if is_client_slow && !slot.promote(self.gate.now()) => {
                     return Err(Failure::NoStreamLeft);
                 }
-                None if self.gate.now() - started
-                    >= self.settings().upstream_timeout + progress.stalled() =>
-                {
-                    return Err(Failure::TimedOut);
-                }
-                None => {}
+                None if started.elapsed() >= timeout + progress.stalled() => return Err(Failure::TimedOut),
+                None => now = Instant::now(),
             }
         }
     }

@@ -12,9 +12,9 @@ use http_body::{Body, Frame, SizeHint};
 use crate::connections::Busy;
 use crate::upstream::Download;
 
-#[expect(clippy::large_enum_variant, reason = "the largest is the usual one")]
+/// It is moved a dozen times on its way out, so what is large is boxed.
 pub(crate) enum Content {
-    Upstream(GatedBody<Download>),
+    Upstream(Box<GatedBody<Download>>),
     Own(Bytes),
     /// After a 101: no body, but the upstream's connection.
     Switched(Box<(Download, Slot)>),

@@ -42,7 +42,7 @@ impl Proxy {
                 }
                 accepted = acceptor.accept() => match accepted {
                     Ok((stream, peer)) => if let Some(connection) = connections.add(peer.ip()) {
-                        let conversation = Conversation { proxy: Arc::clone(&self), connection, draining: draining.child_token() };
+                        let conversation = Conversation { proxy: Arc::clone(&self), connection, draining: draining.clone() };
                         self.tasks.spawn(greet(stream, security.acceptor(Listener::Proxy), conversation));
                     },
                     Err(error) if is_out_of_descriptors(&error) => drop(connections.close_idle(IDLE_GRACE)),
@@ -50,6 +50,7 @@ impl Proxy {
                 },
             }
         }
+        connections.close_after_answering();
         drop(acceptor);
         info!(connections = self.tasks.len(), "draining");
         self.tasks.close();

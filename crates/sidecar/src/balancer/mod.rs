@@ -104,7 +104,7 @@ impl Balancer {
     }
 
     pub(crate) fn check_circuit(&self) -> Result<(), Refusal> {
-        self.breaker.check(self.now())
+        if self.breaker.is_failing() { self.breaker.check(self.now()) } else { Ok(()) }
     }
 
     /// Whether the host adds the replicas, and none is in service.
