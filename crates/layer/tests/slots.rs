@@ -23,6 +23,11 @@ async fn full_gate(registry: &Registry) -> (Gate, Vec<Slot>) {
     (gate, slots)
 }
 
+/// A slot that is merely dropped lingers, for as long as the service may still be at work.
+fn finish(slots: &mut Vec<Slot>) {
+    slots.drain(..).for_each(|mut slot| slot.set_outcome(Outcome::Success));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_panic_gives_slots_back() {
     let (gate, slots) = full_gate(&Registry::new()).await;
@@ -36,18 +41,17 @@ async fn a_panic_gives_slots_back() {
 async fn a_waiter_that_leaves_before_or_just_after_its_turn_is_counted_and_keeps_no_slot() {
     for leaves_first in [true, false] {
         let registry = Registry::new();
-        let (gate, slots) = full_gate(&registry).await;
-        let mut slots = Some(slots);
+        let (gate, mut slots) = full_gate(&registry).await;
         {
             let arrival = Arrival::default();
             let waiter = pin!(gate.admit(&arrival));
             assert!(waiter.poll(&mut Context::from_waker(Waker::noop())).is_pending());
             if !leaves_first {
-                slots = None;
+                finish(&mut slots);
                 assert_eq!(gate.status().in_flight, 1);
             }
         }
-        drop(slots);
+        finish(&mut slots);
         assert_eq!((gate.status().in_flight, gate.status().queued), (0, 0));
         let metrics = TextEncoder::new().encode_to_string(&registry.gather()).unwrap();
         assert!(metrics.contains("alse_requests_abandoned_total 1\n"), "{metrics}");
@@ -56,7 +60,8 @@ async fn a_waiter_that_leaves_before_or_just_after_its_turn_is_counted_and_keeps
 
 #[tokio::test(start_paused = true)]
 async fn an_admission_and_its_completion_allocate_nothing() {
-    let (gate, _) = full_gate(&Registry::new()).await;
+    let (gate, mut slots) = full_gate(&Registry::new()).await;
+    finish(&mut slots);
     let arrival = Arrival { tenant_id: b"acme", request_id: b"r1", ..Arrival::default() };
     let pass = || {
         let decision = pin!(gate.admit(&arrival)).poll(&mut Context::from_waker(Waker::noop()));
@@ -74,17 +79,14 @@ async fn requests_that_span_a_pause_of_the_process_do_not_cut_the_limit() {
     let limit = gate.status().limit;
     for _ in 0..20 {
         sleep(TARGET / 5).await;
-        for slot in &mut slots {
-            slot.set_outcome(Outcome::Success);
-        }
-        slots.clear();
+        finish(&mut slots);
         for _ in 0..limit {
             slots.push(gate.admit(&Arrival::default()).await.unwrap());
         }
     }
     let before = gate.status();
     advance(Duration::from_secs(30)).await;
-    slots.into_iter().for_each(|mut slot| slot.set_outcome(Outcome::Success));
+    finish(&mut slots);
     sleep(TARGET).await;
     let after = gate.status();
     assert!(
