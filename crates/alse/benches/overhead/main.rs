@@ -29,15 +29,16 @@ fn median(rounds: impl IntoIterator<Item = f64>) -> f64 {
     rounds[rounds.len() / 2]
 }
 
-fn rounds(bed: &Bed, load: Load, proxy: &Server) -> [Measured; ROUNDS] {
-    [(); ROUNDS].map(|()| load.run(bed, proxy))
+/// They take turns, so that a noisy minute falls on both.
+fn compare(bed: &Bed, load: Load, proxies: [&Server; 2], figure: fn(Measured) -> f64) -> [f64; 2] {
+    let rounds = [(); 2 * ROUNDS + 1].map(|()| proxies.map(|proxy| figure(load.run(bed, proxy))));
+    [0, 1].map(|index| median(rounds.map(|round| round[index])))
 }
 
 async fn beside_peers(bed: &Bed) {
     println!("| CPU a request, µs | {} |", Proxy::ALL.map(|proxy| format!("{proxy:?}")).join(" | "));
     for (name, load) in LOADS {
         let mut costs = Proxy::ALL.map(|_| Vec::new());
-        // They take turns, so that a noisy minute falls on all.
         for _ in 0..ROUNDS {
             for (proxy, costs) in Proxy::ALL.into_iter().zip(&mut costs) {
                 let measured = load.run(bed, &bed.start(proxy, load, bed.service.address).await);
@@ -52,29 +53,27 @@ async fn beside_peers(bed: &Bed) {
 async fn refusals(bed: &Bed) {
     let mut slow = Server::new(&format!("{ALSE} demo-replica {{port}}"));
     slow.start().await;
-    for (name, upstream) in [("Nothing to shed", bed.service.address), ("A flood", slow.address)] {
-        let load = Load { flags: "--h1 -c 256", ..SMALL };
-        let rounds = rounds(bed, load, &bed.start(Proxy::Alse, load, upstream).await);
-        let (cpu, refused) =
-            (median(rounds.map(|run| run.cpu_micros)), median(rounds.map(|run| run.refused)));
-        println!("{name}: {cpu:.1} µs a request, with {:.1}% refused.", 100.0 * refused);
-    }
+    let load = Load { flags: "--h1 -c 256", ..SMALL };
+    let calm = bed.start(Proxy::Alse, load, bed.service.address).await;
+    let flooded = bed.start(Proxy::Alse, load, slow.address).await;
+    assert!(load.run(bed, &calm).refused == 0.0 && load.run(bed, &flooded).refused > 0.99);
+    let [passing, refusing] = compare(bed, load, [&calm, &flooded], |run| run.cpu_micros);
+    println!("A request takes {passing:.1} µs to pass on, and {refusing:.1} µs to refuse.");
 }
 
 async fn idle_connections(bed: &Bed) {
     alse_ops::process::raise_file_limit().unwrap();
-    let alse = bed.start(Proxy::Alse, SMALL, bed.service.address).await;
-    let mut idle = Vec::new();
-    for count in [0, IDLE_CONNECTIONS] {
-        while idle.len() < count {
-            let mut client = Raw::send(alse.address, "HEAD /small HTTP/1.1\r\nhost: h\r\n\r\n").await;
-            assert!(client.head().await.starts_with("HTTP/1.1 200"));
-            idle.push(client);
-        }
-        let p99 = median(rounds(bed, SMALL, &alse).map(|run| run.p99_millis));
-        let Usage { peak_megabytes, descriptors, .. } = Usage::of(alse.id());
-        assert!(descriptors > count);
-        println!("Beside {count} idle connections: p99 is {p99:.2} ms, in {peak_megabytes:.1} MB.");
+    let start = || bed.start(Proxy::Alse, SMALL, bed.service.address);
+    let (alone, crowded, mut idle) = (start().await, start().await, Vec::new());
+    for _ in 0..IDLE_CONNECTIONS {
+        let mut client = Raw::send(crowded.address, "HEAD /small HTTP/1.1\r\nhost: h\r\n\r\n").await;
+        assert!(client.head().await.starts_with("HTTP/1.1 200"));
+        idle.push(client);
+    }
+    let p99s = compare(bed, SMALL, [&alone, &crowded], |run| run.p99_millis);
+    for (proxy, p99) in [alone, crowded].iter().zip(p99s) {
+        let Usage { peak_megabytes, descriptors, .. } = Usage::of(proxy.id());
+        println!("With {descriptors} descriptors open, p99 is {p99:.2} ms, in {peak_megabytes:.1} MB.");
     }
 }
 
