@@ -164,17 +164,28 @@ impl<S: Io> Connection<S> {
             };
             let is_wanted = tokio::select! {
                 biased;
-                answer = &mut answer => return Ok(answer),
+                answer = &mut answer => {
+                    // A quick service may answer within the poll that first read the body.
+                    if self.asked.first_read.as_mut().is_some_and(|read| read.try_recv().is_ok()) {
+                        self.settle_expectation(true).await?;
+                    }
+                    return Ok(answer);
+                }
                 gone = attend(&mut self.reader, &mut self.feed) => return Err(gone),
                 first_read = first_read => first_read.is_ok(),
             };
-            self.asked.first_read = None;
-            self.asked.stays_open &= is_wanted;
-            if is_wanted {
-                self.writer.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").await?;
-                self.writer.flush().await?;
-            }
+            self.settle_expectation(is_wanted).await?;
         }
+    }
+
+    async fn settle_expectation(&mut self, is_body_wanted: bool) -> Result<(), Error> {
+        self.asked.first_read = None;
+        self.asked.stays_open &= is_body_wanted;
+        if is_body_wanted {
+            self.writer.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").await?;
+            self.writer.flush().await?;
+        }
+        Ok(())
     }
 
     /// A client that was never told to go on may send its body or its next request, and nothing tells which.
