@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use alse_control::fair_level;
 use alse_ops::api::Invalid;
 use alse_ops::grants::{Needs, Report};
-use alse_scale::allocation::{Allocator, Claim, GRANT_PERIODS, fair_level};
+use alse_scale::allocation::{Allocator, Claim, GRANT_PERIODS};
 use jiff::Timestamp;
 
 use crate::config::{Config, Terms};

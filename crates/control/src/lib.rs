@@ -6,6 +6,7 @@
 mod changepoint;
 mod controller;
 mod ewma;
+mod fairness;
 mod histogram;
 mod hysteresis;
 mod oscillation;
@@ -15,6 +16,7 @@ mod window;
 pub use changepoint::{Changepoints, Shift};
 pub use controller::Controller;
 pub use ewma::{Ewma, blend};
+pub use fairness::fair_level;
 pub use histogram::Histogram;
 pub use hysteresis::Hysteresis;
 pub use oscillation::OscillationGuard;

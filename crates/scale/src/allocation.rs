@@ -5,6 +5,8 @@
 
 use std::collections::VecDeque;
 
+use alse_control::fair_level;
+
 /// A grant lasts this many periods.
 pub const GRANT_PERIODS: usize = 3;
 /// Over the coming peak, so that a surprise need not wait for the next period.
@@ -101,23 +103,6 @@ impl Allocator {
         self.grants.iter_mut().zip(&grants).for_each(|(earlier, &grant)| earlier.push_front(grant));
         grants
     }
-}
-
-/// The most for each unit of weight at which raising each `(have, want, weight)` takes no more than `room`.
-/// Infinite if there is room for all that they want.
-pub fn fair_level(claims: impl Iterator<Item = (f64, f64, f64)>, mut room: f64) -> f64 {
-    let short = claims.filter(|(have, want, _)| want > have);
-    let mut bends: Vec<(f64, f64)> =
-        short.flat_map(|(have, want, weight)| [(have / weight, weight), (want / weight, -weight)]).collect();
-    bends.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-    let (mut level, mut rising) = (0.0, 0.0);
-    for (next, change) in bends {
-        if rising * (next - level) > room {
-            return level + room / rising;
-        }
-        (room, level, rising) = (room - rising * (next - level), next, rising + change);
-    }
-    f64::INFINITY
 }
 
 /// In whole units. Returns the room that is left.

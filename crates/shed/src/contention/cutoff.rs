@@ -3,6 +3,7 @@
 //! Work is counted in slot time, so a tenant of slow requests gets fewer of them. Only requests that found
 //! no free slot are counted, which in overload is a fair sample of all.
 
+use alse_control::fair_level;
 use rustc_hash::FxHashMap;
 
 use super::{Flow, Rank};
@@ -141,23 +142,12 @@ impl CutOff {
                 (_, true) => Reason::Priority,
                 (_, false) => Reason::Overload,
             };
-            // The levels at which each flow starts and stops taking more, and by how much.
-            let edges = peers.iter().flat_map(|(_, demand)| {
-                [
-                    (demand.floor() / demand.weight, demand.weight),
-                    (demand.work() / demand.weight, -demand.weight),
-                ]
-            });
-            let mut edges: Vec<(f64, f64)> = edges.collect();
-            edges.sort_by(|a, b| a.0.total_cmp(&b.0));
-            let (mut level, mut weight) = (0.0, 0.0);
-            for (edge, change) in edges {
-                if weight * (edge - level) > left {
-                    return Some(Line { rank, level: level + (left / weight).max(0.0), reason });
-                }
-                left -= weight * (edge - level);
-                (level, weight) = (edge, weight + change);
+            let claims = peers.iter().map(|(_, demand)| (demand.floor(), demand.work(), demand.weight));
+            let level = fair_level(claims.clone(), left);
+            if level.is_finite() {
+                return Some(Line { rank, level, reason });
             }
+            left -= claims.map(|(floor, work, _)| work - floor).sum::<f64>();
         }
         None
     }
