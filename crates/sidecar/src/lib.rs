@@ -13,7 +13,6 @@ mod response;
 mod server;
 mod settings;
 mod snapshots;
-mod supervision;
 mod upload;
 mod upstream;
 
