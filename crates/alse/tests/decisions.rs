@@ -113,7 +113,8 @@ async fn another_tenant_cannot_ride_on_a_lineage_nor_can_one_that_has_spent_noth
 #[tokio::test]
 async fn the_proxy_answers_too_from_the_same_slots() {
     let backend = Backend::start().await;
-    let alse = Daemon::start(ALSE, backend.address, "[gate]\ntarget_p95 = '200ms'\nlisten = 0").await;
+    let alse =
+        Daemon::start(ALSE, backend.address, "[gate]\ntarget_p95 = '200ms'\nlimit = 4\nlisten = 0").await;
     let (api, _holders) =
         (Client::http1(Process::address(&alse, "gate_listen").await), alse.saturate().await);
     let decision = api.post("/v1/should_shed", json!({ "request_id": "1" })).await.json();

@@ -82,17 +82,23 @@ impl Histogram {
         None
     }
 
-    /// The sum of the values' logarithms, for a geometric mean.
-    pub fn log_sum(&self) -> f64 {
-        self.occupied().map(|(bucket, count)| count * Self::lower_edge(bucket).ln()).sum()
+    /// The upper edge of the lowest bucket that has a value, from that of `least` up.
+    pub fn min_from(&self, least: f64) -> Option<f64> {
+        let lowest = (Self::bucket_of(least)..Self::BUCKETS).find(|&bucket| self.counts[bucket] > 0);
+        lowest.map(|bucket| Self::lower_edge(bucket + 1))
+    }
+
+    /// The sum of the values, and of their squares.
+    pub fn moments(&self) -> (f64, f64) {
+        self.occupied().fold((0.0, 0.0), |(sum, squares), (bucket, count)| {
+            let value = Self::lower_edge(bucket);
+            (sum + count * value, squares + count * value * value)
+        })
     }
 
     /// The standard deviation over the mean.
     pub fn variation(&self) -> Option<f64> {
-        let (sum, squares) = self.occupied().fold((0.0, 0.0), |(sum, squares), (bucket, count)| {
-            let value = Self::lower_edge(bucket);
-            (sum + count * value, squares + count * value * value)
-        });
+        let (sum, squares) = self.moments();
         (self.len > 1).then(|| (squares * self.len as f64 / (sum * sum) - 1.0).max(0.0).sqrt())
     }
 

@@ -1,7 +1,7 @@
 //! A response body that tells its [`Delivery`] how it goes.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use bytes::Buf;
 use http::Response;
@@ -35,7 +35,10 @@ impl<B: Body> Body for GatedBody<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let mut this = self.project();
-        let frame = ready!(this.inner.as_mut().poll_frame(cx));
+        let Poll::Ready(frame) = this.inner.as_mut().poll_frame(cx) else {
+            this.delivery.await_service();
+            return Poll::Pending;
+        };
         match &frame {
             Some(Ok(frame)) => match frame.data_ref() {
                 Some(data) => this.delivery.data(data.chunk(), this.inner.is_end_stream()),

@@ -19,6 +19,7 @@ pub struct Arrival<'a> {
     pub lineage_id: &'a [u8],
     pub path: &'a str,
     pub method: Option<&'a Method>,
+    pub is_grpc: bool,
     pub kind: Kind,
     /// How long the client says that it will wait.
     pub timeout: Option<Duration>,
@@ -36,6 +37,14 @@ pub struct Arrival<'a> {
     pub terms: Option<&'a Terms>,
     pub is_named: bool,
     pub route: Option<&'a Route>,
+}
+
+impl Arrival<'_> {
+    /// Whether it may rightly get no answer for any length of time. A gRPC watch sends not even headers until it
+    /// has news, and only the lack of a deadline tells it from a unary call.
+    pub fn may_stay_quiet(&self) -> bool {
+        self.kind == Kind::Stream || (self.is_grpc && (self.timeout.is_none() || self.kind == Kind::Exempt))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -85,6 +94,7 @@ impl Policy {
         let mut arrival = Arrival {
             path,
             method: Some(method),
+            is_grpc: method == Method::POST && said.content_type.is_some_and(grpc::is_content_type),
             kind,
             headers: Some(headers),
             timeout: said.timeout.and_then(grpc::timeout_in),
@@ -115,6 +125,7 @@ struct Said<'a> {
     timeout: Option<&'a HeaderValue>,
     upgrade: Option<&'a HeaderValue>,
     accept: Option<&'a HeaderValue>,
+    content_type: Option<&'a HeaderValue>,
     attempt: Option<&'a HeaderValue>,
     retries: Option<&'a HeaderValue>,
 }
@@ -137,6 +148,7 @@ impl<'a> Said<'a> {
                 "grpc-timeout" => &mut said.timeout,
                 "upgrade" => &mut said.upgrade,
                 "accept" => &mut said.accept,
+                "content-type" => &mut said.content_type,
                 "x-envoy-attempt-count" => &mut said.attempt,
                 // The second is sent by the OpenAI and Anthropic SDKs.
                 "grpc-previous-rpc-attempts" | "x-stainless-retry-count" => &mut said.retries,

@@ -5,10 +5,14 @@ use std::sync::Arc;
 use alse_shed::Outcome;
 use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::classify::is_event_stream;
 use crate::{Slot, grpc};
+
+/// How many times in a target a request is checked for waiting on its client.
+pub const CLIENT_CHECKS: u32 = 10;
 
 /// Dropping it ends it, with the outcome that its head gave.
 pub struct Delivery {
@@ -21,14 +25,62 @@ pub struct Delivery {
 enum Hold {
     /// No byte has come yet.
     Waiting(Slot),
-    /// A task promotes the slot if the body is still open one target later. It cannot be done as
-    /// data comes, since none does while a slow client's window is full.
-    Flowing {
-        slot: Arc<Mutex<Option<Slot>>>,
-        _promotion: AbortOnDropHandle<()>,
-    },
+    /// A gRPC call has sent its headers, which servers may do long before they answer.
+    Quiet(Watched),
+    Flowing(Watched),
     Streaming(Slot),
     Released,
+}
+
+/// A slot that a task may move to the stream budget. It cannot be done as data comes, since none does while a
+/// stream is quiet or a slow client's window is full.
+struct Watched {
+    shared: Arc<Mutex<Shared>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+struct Shared {
+    slot: Option<Slot>,
+    /// Data has been handed on, and the client's side has not yet asked for more.
+    awaits_client: bool,
+}
+
+impl Watched {
+    fn new<F: Future<Output = ()> + Send + 'static>(
+        slot: Slot,
+        task: impl FnOnce(Arc<Mutex<Shared>>) -> F,
+    ) -> Self {
+        let shared = Arc::new(Mutex::new(Shared { slot: Some(slot), awaits_client: false }));
+        Self { _task: AbortOnDropHandle::new(tokio::spawn(task(Arc::clone(&shared)))), shared }
+    }
+
+    fn quiet(slot: Slot) -> Self {
+        let target = slot.target();
+        Self::new(slot, async move |shared| {
+            sleep(target).await;
+            if let Some(slot) = &mut shared.lock().slot {
+                slot.stay_quiet();
+                // A limit that was set by hand has no stragglers, so watches would fill it.
+                if slot.is_limit_pinned() {
+                    slot.suspend();
+                }
+            }
+        })
+    }
+
+    /// It is promoted once the client holds it up, or the body is still open one target later.
+    fn flowing(slot: Slot) -> Self {
+        let (first_byte, target) = (slot.gate.now(), slot.target());
+        Self::new(slot, async move |shared| {
+            for _ in 0..CLIENT_CHECKS {
+                sleep(target / CLIENT_CHECKS).await;
+                if shared.lock().awaits_client {
+                    break;
+                }
+            }
+            shared.lock().slot.as_mut().map(|slot| slot.promote(first_byte));
+        })
+    }
 }
 
 impl Delivery {
@@ -36,12 +88,13 @@ impl Delivery {
         slot.set_outcome(outcome_of(status, headers));
         let is_stream = slot.kind.is_stream() || is_event_stream(headers);
         let tokens = slot.is_generation().then(|| (0, slot.tokens() == 0));
-        let mut delivery = Self { hold: Hold::Waiting(slot), is_stream, tokens };
-        // Such a stream may be silent for minutes, so its headers have to serve as its first byte.
-        if has_body && tokens.is_none() && (is_stream || grpc::is_call(headers)) {
-            delivery.start_flowing();
-        }
-        delivery
+        let hold = match has_body && tokens.is_none() {
+            true if grpc::is_call(headers) => Hold::Quiet(Watched::quiet(slot)),
+            // Such a stream may be silent for minutes, so its headers have to serve as its first byte.
+            true if is_stream => Hold::Flowing(Watched::flowing(slot)),
+            _ => Hold::Waiting(slot),
+        };
+        Self { hold, is_stream, tokens }
     }
 
     /// For a body that will not be seen: the head stands for its first byte.
@@ -52,7 +105,17 @@ impl Delivery {
 
     pub fn data(&mut self, data: &[u8], is_last: bool) {
         self.count_tokens(data);
-        if is_last { self.end(None) } else { self.on_data() }
+        if is_last {
+            self.end(None);
+        } else {
+            self.on_data();
+            self.set_awaits_client(true);
+        }
+    }
+
+    /// The client's side wants more, and the service has none yet.
+    pub fn await_service(&mut self) {
+        self.set_awaits_client(false);
     }
 
     pub fn end(&mut self, trailers: Option<&HeaderMap>) {
@@ -63,26 +126,16 @@ impl Delivery {
         self.release(Some(Outcome::Overload));
     }
 
-    fn start_flowing(&mut self) {
-        self.hold = match std::mem::replace(&mut self.hold, Hold::Released) {
-            Hold::Waiting(slot) => {
-                let (first_byte, target) = (slot.gate.now(), slot.target());
-                let slot = Arc::new(Mutex::new(Some(slot)));
-                let shared = Arc::clone(&slot);
-                let promotion = tokio::spawn(async move {
-                    tokio::time::sleep(target).await;
-                    shared.lock().as_mut().map(|slot| slot.promote(first_byte));
-                });
-                Hold::Flowing { slot, _promotion: AbortOnDropHandle::new(promotion) }
-            }
-            other => other,
-        };
+    fn set_awaits_client(&self, awaits_client: bool) {
+        if let Hold::Flowing(watched) = &self.hold {
+            watched.shared.lock().awaits_client = awaits_client;
+        }
     }
 
     fn take_slot(&mut self) -> Option<Slot> {
         match std::mem::replace(&mut self.hold, Hold::Released) {
             Hold::Waiting(slot) | Hold::Streaming(slot) => Some(slot),
-            Hold::Flowing { slot, .. } => slot.lock().take(),
+            Hold::Quiet(watched) | Hold::Flowing(watched) => watched.shared.lock().slot.take(),
             Hold::Released => None,
         }
     }
@@ -103,7 +156,11 @@ impl Delivery {
 
     fn on_data(&mut self) {
         if !self.is_stream {
-            self.start_flowing();
+            if !matches!(self.hold, Hold::Flowing(_))
+                && let Some(slot) = self.take_slot()
+            {
+                self.hold = Hold::Flowing(Watched::flowing(slot));
+            }
         } else if !matches!(self.hold, Hold::Streaming(_))
             && !matches!(self.tokens, Some((0, _)))
             && let Some(mut slot) = self.take_slot()

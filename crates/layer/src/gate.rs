@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -11,17 +12,23 @@ use alse_shed::{
     Tenant, Terms, Totals, Waiter,
 };
 use arc_swap::{ArcSwap, ArcSwapOption};
+use http::Method;
 use parking_lot::Mutex;
 use prometheus::Registry;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
+use tracing::warn;
 
 use crate::demand::Demand;
+use crate::endpoint::endpoint_of;
 use crate::gauges::Gauges;
 use crate::metrics::Metrics;
 use crate::shadow::Shadow;
 use crate::steering::Helm;
 use crate::{Arrival, Contracts, Policy, Score, Slot, reply, ticker};
+
+/// In seconds.
+const CAP_LOGGED_EVERY: u64 = 10;
 
 /// Clones share one gate. It ticks until the last clone and the last [`Slot`] are gone.
 #[derive(Clone)]
@@ -45,11 +52,21 @@ pub(crate) struct Shared {
     hasher: RandomState,
     tenant_seed: u64,
     run: u32,
+    cap_logged_in: AtomicU64,
 }
 
 impl Shared {
     pub fn now(&self) -> Duration {
         self.origin.elapsed()
+    }
+
+    /// The core knows an endpoint only by its hash, so one of its refused requests has to name it.
+    fn log_capped(&self, now: Duration, arrival: &Arrival) {
+        let period = now.as_secs() / CAP_LOGGED_EVERY + 1;
+        if self.cap_logged_in.swap(period, Relaxed) != period {
+            let method = arrival.method.map(Method::as_str);
+            warn!(method, path = arrival.path, "this endpoint is capped: its stuck calls held up the others");
+        }
     }
 }
 
@@ -69,6 +86,7 @@ impl Gate {
             hasher: RandomState::new(),
             tenant_seed: fastrand::u64(..),
             run: fastrand::u32(..),
+            cap_logged_in: AtomicU64::new(0),
         });
         tokio::spawn(ticker::run(Arc::downgrade(&shared), Helm::new(registry)?));
         Ok(Self(shared))
@@ -154,7 +172,9 @@ impl Gate {
             class,
             priority,
             tenant,
+            endpoint: endpoint_of(arrival.method, arrival.path, arrival.is_grpc),
             kind,
+            may_stay_quiet: arrival.may_stay_quiet(),
             timeout,
             tokens,
             is_unwatched,
@@ -189,6 +209,9 @@ impl Gate {
             }
             (Admission::Queued, None) => unreachable!("the gate queues only a waiter"),
         };
+        if decision.as_ref().is_err_and(|refusal| refusal.reason == Reason::EndpointCap) {
+            shared.log_capped(now, arrival);
+        }
         let mut permit = decision.map_err(|refusal| self.refuse_as(arrival, tenant, refusal))?;
 
         let stage = if kind.bypasses() { 0 } else { core.stage(priority, &mut permit) };

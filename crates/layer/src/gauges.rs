@@ -10,7 +10,7 @@ use prometheus::{
 type Reading = fn(&Status) -> f64;
 
 /// Each is `alse_NAME`, and `alse_phase_NAME` for the phases of a pipeline.
-const GAUGES: [(&str, &str, Reading); 12] = [
+const GAUGES: [(&str, &str, Reading); 15] = [
     (
         "controller_error",
         "(latency - target) / target at the target's percentile; NaN with no traffic.",
@@ -20,6 +20,19 @@ const GAUGES: [(&str, &str, Reading); 12] = [
     ("concurrency_limit", "How many requests may be in flight.", |status| status.limit.into()),
     ("requests_in_flight", "Requests that hold a slot.", |status| status.in_flight.into()),
     ("requests_queued", "Requests that wait for a slot.", |status| status.queued.into()),
+    ("stragglers", "Requests far older than the usual answer, which hold no slot.", |status| {
+        status.stragglers.into()
+    }),
+    (
+        "endpoints_capped",
+        "Endpoints that are capped because their stuck calls held up the others.",
+        |status| status.capped_endpoints.into(),
+    ),
+    (
+        "slowdown",
+        "The latency of the newest answers over their endpoints' normal; NaN with no traffic.",
+        |status| status.slowdown.unwrap_or(f64::NAN),
+    ),
     ("streams_open", "Long streams, which hold no slot.", |status| status.streams.into()),
     ("overloaded", "1 while requests are being refused.", |status| status.overloaded.into()),
     ("target_seconds", "The latency target.", |status| status.target_seconds),

@@ -16,8 +16,11 @@ const MOST_TIMEOUT_DIGITS: usize = 8;
 
 /// gRPC-Web is not gRPC here: it is ordinary HTTP to a proxy.
 pub fn is_call(headers: &HeaderMap) -> bool {
-    let suffix =
-        headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
+    headers.get(CONTENT_TYPE).is_some_and(is_content_type)
+}
+
+pub(crate) fn is_content_type(value: &HeaderValue) -> bool {
+    let suffix = value.as_bytes().strip_prefix(b"application/grpc");
     matches!(suffix, Some([] | [b'+' | b';', ..]))
 }
 

@@ -123,6 +123,39 @@ impl Slot {
         self.permit.as_mut().is_none_or(|permit| core.promote(now, permit, first_byte, outcome))
     }
 
+    /// Moves to the stream budget with no sample, while nothing is to be expected of the service. False if that
+    /// overdraws the budget.
+    pub fn suspend(&mut self) -> bool {
+        self.shadow.iter_mut().for_each(|shadow| _ = shadow.suspend());
+        let (core, now) = (&self.gate.0.pipeline.gates[self.phase], self.gate.now());
+        self.permit.as_mut().is_none_or(|permit| core.promote(now, permit, now, Outcome::Ignore))
+    }
+
+    /// Takes a slot again after [`suspend`](Self::suspend), and is timed from now.
+    pub fn resume(&mut self) {
+        self.shadow.iter_mut().for_each(|shadow| shadow.resume());
+        let (core, now) = (&self.gate.0.pipeline.gates[self.phase], self.gate.now());
+        self.permit.iter_mut().for_each(|permit| core.demote(now, permit));
+    }
+
+    /// Takes time spent waiting for the client off its latency.
+    pub fn discount(&mut self, time: Duration) {
+        self.permit.iter_mut().for_each(|permit| permit.discount(time));
+    }
+
+    /// A gRPC call has sent no message for a target. A declared stream gives up its slot. Any other may be in the
+    /// service's queue, so it keeps its slot until it becomes a straggler.
+    pub fn stay_quiet(&mut self) {
+        if self.kind == Kind::Stream {
+            self.blame_client();
+            self.suspend();
+        }
+    }
+
+    pub(crate) fn is_limit_pinned(&self) -> bool {
+        self.core().settings().limit.is_some()
+    }
+
     /// Ends its present phase well, and goes on in `phase` if that is a later one.
     pub fn move_to(&mut self, phase: usize) {
         if let Some(permit) = self.permit.as_mut().filter(|_| phase > self.phase && self.is_sampled) {

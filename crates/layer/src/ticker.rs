@@ -69,6 +69,9 @@ fn log_changes(phase: Option<&str>, old: &Status, new: &Status) {
             "max_shed puts the target out of reach: raise it, or add capacity"
         );
     }
+    if new.capped_endpoints < old.capped_endpoints {
+        info!(phase, still_capped = new.capped_endpoints, "an endpoint's cap has ended");
+    }
     if new.brownout_stage != old.brownout_stage {
         info!(phase, stage = new.brownout_stage, "the brownout stage changed");
     }

@@ -33,6 +33,9 @@ pub struct Permit {
     pub(crate) admitted_at: Duration,
     pub(crate) tenant: Tenant,
     pub(crate) kind: Kind,
+    /// Its entry in the table of endpoints, and its cohort there while it holds a slot.
+    pub(crate) endpoint: u8,
+    pub(crate) cohort: u32,
     pub(crate) holds: Holding,
     pub(crate) class: Option<u8>,
     pub(crate) is_degraded: bool,
@@ -51,7 +54,7 @@ pub(crate) enum Holding {
 
 impl Permit {
     /// It is not worth anything until a slot has been taken for it.
-    pub(crate) fn draft(now: Duration, request: &Request) -> Self {
+    pub(crate) fn draft(now: Duration, request: &Request, endpoint: u8) -> Self {
         Self {
             basis: Basis::FreeSlot,
             waited: Duration::ZERO,
@@ -59,6 +62,8 @@ impl Permit {
             admitted_at: now,
             tenant: request.tenant,
             kind: request.kind,
+            endpoint,
+            cohort: 0,
             holds: if request.is_unwatched { Holding::Nothing } else { Holding::Slot },
             class: request.class,
             is_degraded: false,
@@ -72,6 +77,11 @@ impl Permit {
     /// Its route's or its tenant's, if either has one.
     pub fn target(&self) -> Option<Duration> {
         self.route_target.or(self.tenant_target)
+    }
+
+    /// Takes time that was not the service's doing off its latency.
+    pub fn discount(&mut self, time: Duration) {
+        self.admitted_at += time;
     }
 
     pub fn admitted_at(&self) -> Duration {
@@ -126,11 +136,12 @@ pub enum Reason {
     Contract,
     Blocked,
     Value,
+    EndpointCap,
 }
 
 impl Reason {
     /// In order of declaration.
-    pub const ALL: [(Self, &str); 19] = [
+    pub const ALL: [(Self, &str); 20] = [
         (Self::Overload, "overload"),
         (Self::Priority, "priority"),
         (Self::TenantShare, "tenant_share"),
@@ -150,6 +161,7 @@ impl Reason {
         (Self::Contract, "contract"),
         (Self::Blocked, "blocked"),
         (Self::Value, "value"),
+        (Self::EndpointCap, "endpoint_cap"),
     ];
 
     /// The tenant has used up what it was given.
@@ -157,12 +169,17 @@ impl Reason {
         matches!(self, Self::TenantBudget | Self::RateQuota | Self::TokenQuota | Self::Blocked)
     }
 
-    /// It follows from what the user set, which more replicas would not change.
+    /// It follows from what the user set or from stuck calls, which more replicas would not change.
     pub fn is_by_choice(self) -> bool {
         self.is_quota()
             || matches!(
                 self,
-                Self::StreamBudget | Self::RouteCap | Self::MinimumShed | Self::Calibration | Self::Contract
+                Self::StreamBudget
+                    | Self::RouteCap
+                    | Self::EndpointCap
+                    | Self::MinimumShed
+                    | Self::Calibration
+                    | Self::Contract
             )
     }
 

@@ -105,7 +105,7 @@ impl<W: Waiter> Gate<W> {
 
     /// Decides on an arrival. `waiter` is called only if the request is queued.
     pub fn admit(&self, now: Duration, request: Request, waiter: impl FnOnce() -> W) -> Admission {
-        let mut permit = Permit::draft(now, &request);
+        let mut permit = Permit::draft(now, &request, 0);
         if request.kind.bypasses() {
             return Admission::Decided(Ok(Permit {
                 basis: Basis::Exempt,
@@ -113,10 +113,14 @@ impl<W: Waiter> Gate<W> {
                 ..permit
             }));
         }
+        permit.endpoint = self.slots.endpoints.find(request.endpoint);
+        let patience =
+            permit.route_target.map(|target| target.div_duration_f32(self.settings().target.latency));
+        self.slots.endpoints.entry(permit.endpoint).describe(patience, request.may_stay_quiet);
         match self.screen(now, &request, &mut permit) {
             Ok(()) if request.is_unwatched => Admission::Decided(Ok(permit)),
             Ok(()) if self.slots.queued.load(SeqCst) == 0 && self.slots.take() => {
-                Admission::Decided(Ok(permit))
+                Admission::Decided(Ok(self.slots.assign(permit)))
             }
             Ok(()) => self.contend(now, &request, permit, waiter),
             Err(refusal) if self.settings().observe => {
@@ -132,7 +136,16 @@ impl<W: Waiter> Gate<W> {
             self.slots.reached.store(true, Relaxed);
         }
         let (waited, holds) = (Duration::ZERO, Holding::Slot);
-        Permit { waited, admitted_at: now, holds, tenant_target: None, tab: earlier.tab.take(), ..*earlier }
+        let tab = earlier.tab.take();
+        self.slots.assign(Permit {
+            waited,
+            admitted_at: now,
+            holds,
+            endpoint: 0,
+            tenant_target: None,
+            tab,
+            ..*earlier
+        })
     }
 
     /// The brownout stage at which to serve a request now: 0 for none.
@@ -186,6 +199,16 @@ impl<W: Waiter> Gate<W> {
         self.slots.streams.fetch_add(1, Relaxed) < settings.max_streams || settings.observe
     }
 
+    /// Gives a slot back to a request that was promoted while it waited for its client. Its time starts afresh.
+    pub fn demote(&self, now: Duration, permit: &mut Permit) {
+        if permit.holds == Holding::Stream {
+            self.slots.streams.fetch_sub(1, Relaxed);
+            self.slots.overdraw();
+            (permit.holds, permit.admitted_at) = (Holding::Slot, now);
+            permit.cohort = self.slots.endpoints.entry(permit.endpoint).enter();
+        }
+    }
+
     /// Runs the feedback loops and expires waiters. Call it every [`Settings::tick`].
     pub fn tick(&self, now: Duration) {
         let loops = &mut *self.loops.lock();
@@ -193,8 +216,7 @@ impl<W: Waiter> Gate<W> {
             return;
         }
         for (_, permit) in self.lingering.lock().extract_if(.., |(end, _)| *end <= now) {
-            self.measure(&permit, now, Outcome::Ignore);
-            self.slots.free();
+            self.vacate(&permit, now, Outcome::Ignore);
         }
         let settings = self.settings();
         loops.tick(now, &settings, &self.slots, &self.meter, &self.common.throttle);
@@ -239,6 +261,9 @@ impl<W: Waiter> Gate<W> {
         if request.kind.is_stream() && self.slots.streams.load(Relaxed) >= self.settings().max_streams {
             return Err(Reason::StreamBudget.into());
         }
+        if self.slots.endpoints.entry(permit.endpoint).is_at_cap() && is_expendable(request) {
+            return Err(Reason::EndpointCap.into());
+        }
         permit.tab = self.common.accounts.open(now, request, f64::from_bits(self.strain.load(Relaxed)))?;
         request.class.into_iter().for_each(|class| self.classes.offer(class));
         self.common.throttle.check(request, self.costs.of(request.tenant))?;
@@ -257,7 +282,10 @@ impl<W: Waiter> Gate<W> {
         let cost = self.costs.of(request.tenant);
         let settings = self.settings();
         let is_unbounded = request.terms().max_shed.min(settings.max_shed) == 1.0 && is_expendable(request);
-        if is_unbounded && request.class.is_some_and(|class| self.classes.is_shed(class)) {
+        if is_unbounded
+            && contention.may_refuse()
+            && request.class.is_some_and(|class| self.classes.is_shed(class))
+        {
             contention.note_refusal();
             let refusal = Refusal { reason: Reason::Value, retry_after: contention.retry_after() };
             return if settings.observe {
@@ -281,9 +309,10 @@ impl<W: Waiter> Gate<W> {
         }
     }
 
-    fn wave_through(&self, permit: Permit, basis: Basis) -> Admission {
+    fn wave_through(&self, mut permit: Permit, basis: Basis) -> Admission {
         if permit.holds == Holding::Slot {
             self.slots.overdraw();
+            permit = self.slots.assign(permit);
         }
         Admission::Decided(Ok(Permit { basis, ..permit }))
     }
@@ -293,33 +322,45 @@ impl<W: Waiter> Gate<W> {
         permit.admitted_at + self.meter.usual().min(self.settings().target.latency / 2)
     }
 
-    fn measure(&self, permit: &Permit, until: Duration, outcome: Outcome) -> Duration {
+    /// Measures the request, and frees its slot. Returns how long it took.
+    fn vacate(&self, permit: &Permit, until: Duration, outcome: Outcome) -> Duration {
         let (held, outcome) = if (permit.admitted_at.as_nanos() as u64) < self.awake_since.load(Relaxed) {
             (self.meter.usual(), Outcome::Ignore)
         } else {
             (until.saturating_sub(permit.admitted_at), outcome)
         };
-        self.meter.record(held, permit.route_target, outcome);
+        let had_slot = self.slots.unassign(permit);
+        self.meter.record(
+            held,
+            permit.route_target,
+            outcome,
+            self.slots.endpoints.entry(permit.endpoint),
+            had_slot,
+        );
+        if had_slot {
+            self.slots.free();
+        }
         if let Some(class) = permit.class.filter(|_| outcome != Outcome::Ignore) {
             let is_late =
                 permit.waited + held > permit.target().unwrap_or_else(|| self.settings().target.latency);
             self.classes.end(class, permit.is_degraded, held, outcome == Outcome::Success, is_late);
         }
+        // A straggler may have been waiting on something other than the service.
         if permit.kind != Kind::Generation {
+            let held = if had_slot { held } else { held.min(self.settings().target.latency) };
             self.costs.charge_time(permit, self.meter.relative(held));
         }
         held
     }
 
     fn release(&self, now: Duration, permit: &Permit, until: Duration, outcome: Outcome) {
-        let held = self.measure(permit, until, outcome);
+        let held = self.vacate(permit, until, outcome);
         if outcome == Outcome::Success {
             self.probe.time(permit.waited, held);
             if permit.basis == Basis::Queued && permit.tenant_target.is_some() {
                 self.loops.lock().contention.promises.note(permit, held);
             }
         }
-        self.slots.free();
         if self.slots.queued.load(SeqCst) > 0 {
             self.dispatch(now, &mut self.loops.lock().contention);
         }
@@ -329,7 +370,7 @@ impl<W: Waiter> Gate<W> {
     fn dispatch(&self, now: Duration, contention: &mut Contention<W>) {
         self.slots.queued.store(contention.len(), SeqCst);
         while contention.len() > 0 && self.slots.take() {
-            if !contention.serve_next(now) {
+            if !contention.serve_next(now, &self.slots) {
                 self.slots.free();
             }
         }

@@ -3,15 +3,17 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-use alse_control::relative_error;
+use alse_control::{WindowedPercentile, relative_error};
 
 use crate::contention::{Conditions, Contention, Throttle};
-use crate::limit::{LATENCY_AFTER_CUT, Limiter, Observation};
-use crate::meter::{Meter, RecentMean};
-use crate::regime::{Change, Regime};
+use crate::detector::{Detector, Evidence, Health};
+use crate::endpoints::{Guidance, Summary, Tracker};
+use crate::limit::{Limiter, Observation};
+use crate::meter::{Counts, Meter, RecentMean};
+use crate::regime::Regime;
 use crate::slots::Slots;
 use crate::strain::Strain;
-use crate::{Memory, Settings, Status, Waiter};
+use crate::{Activity, Mechanism, Memory, Settings, Status, Waiter};
 
 /// The requests over which the mean slot time is taken.
 const HOLD_MEMORY: f64 = 64.0;
@@ -20,6 +22,8 @@ const CEILING_MEMORY: u32 = 5;
 const SAVED_PACE: f64 = 0.1;
 /// How much longer it is reported, so that an alert does not flicker.
 const CEILING_SHOWN: Duration = Duration::from_secs(5);
+/// A straggler that takes this many targets was waiting for something other than its turn.
+const HUNG: f64 = 4.0;
 
 #[derive(Debug)]
 pub(crate) struct Loops<W> {
@@ -30,10 +34,16 @@ pub(crate) struct Loops<W> {
     pub pace: Option<f64>,
     /// When the pace last kept a request waiting.
     pub held_back_at: Option<Duration>,
+    /// An earlier phase is being paced to this gate's capacity.
+    pub sets_pace: bool,
     pub last_tick: Duration,
+    tracker: Tracker,
     limiter: Limiter,
+    detector: Detector,
     regime: Regime,
     regime_shifts: u64,
+    /// Of all answers, those to stragglers too.
+    tail: WindowedPercentile,
     hold: RecentMean,
     /// The part of a pass that the pace has earned.
     earned: f64,
@@ -46,15 +56,19 @@ pub(crate) struct Loops<W> {
 impl<W: Waiter> Loops<W> {
     pub fn new(settings: &Settings) -> Self {
         Self {
-            contention: Contention::new(settings.target),
+            contention: Contention::new(settings),
             strain: Strain::new(settings.target.latency),
             stage: 0,
             pace: None,
             held_back_at: None,
+            sets_pace: false,
             last_tick: Duration::ZERO,
+            tracker: Tracker::default(),
             limiter: Limiter::new(settings),
+            detector: Detector::default(),
             regime: Regime::default(),
             regime_shifts: 0,
+            tail: settings.target.window(),
             hold: RecentMean::over(HOLD_MEMORY),
             earned: 0.0,
             ceiling_binds_until: Duration::ZERO,
@@ -69,23 +83,28 @@ impl<W: Waiter> Loops<W> {
 
     /// Keeps the limit, the queue and the shed ratio, so that protection does not lapse.
     pub fn reconfigure(&mut self, old: &Settings, new: &Settings, in_flight: u32) {
-        if (old.target, old.observe, old.limit) != (new.target, new.observe, new.limit) {
-            self.limiter = self.limiter.succeeded(old, new, in_flight);
-            self.hold.scale(old.target.latency.div_duration_f64(new.target.latency));
-            self.regime = Regime::default();
-            self.contention.restart(new.target);
-            self.strain.restart(new.target.latency);
-        } else if old.baseline != new.baseline {
-            self.limiter.take_hint(new);
+        let has_new_baseline = old.baseline != new.baseline && self.limiter.memory().is_none();
+        if (old.target, old.observe, old.limit) == (new.target, new.observe, new.limit) && !has_new_baseline {
+            return;
         }
+        let factor = old.target.latency.div_duration_f64(new.target.latency);
+        let limit = self.limiter.memory().or(old.observe.then_some(in_flight));
+        self.limiter = Limiter::new(new);
+        if let Some(limit) = limit {
+            self.limiter.resume(limit, self.detector.health() == Health::Overloaded && !old.observe);
+        }
+        self.tracker.scale(factor);
+        self.hold.scale(factor);
+        (self.regime, self.tail) = (Regime::default(), new.target.window());
+        self.contention.restart(new.target);
+        self.strain.restart(new.target.latency);
     }
 
     pub fn memory(&self, settings: &Settings) -> Option<Memory> {
-        let (limit, best_latency) = self.limiter.memory()?;
         Some(Memory {
             target_seconds: settings.target.latency.as_secs_f64(),
-            limit,
-            best_latency,
+            limit: self.limiter.memory()?,
+            best_latency: Some(self.limiter.service.vitals.normal()).filter(|&normal| normal > 0.0),
             hold: self.hold.value(),
             is_overloaded: self.contention.is_overloaded(),
             offered: self.contention.offered(),
@@ -94,7 +113,8 @@ impl<W: Waiter> Loops<W> {
     }
 
     pub fn resume(&mut self, memory: &Memory) {
-        self.limiter.resume(memory);
+        self.limiter.resume(memory.limit, memory.is_overloaded);
+        self.detector.resume(memory.is_overloaded);
         self.contention.resume(memory);
         memory.hold.into_iter().for_each(|hold| self.hold.add(hold * HOLD_MEMORY, HOLD_MEMORY));
     }
@@ -112,49 +132,60 @@ impl<W: Waiter> Loops<W> {
         throttle: &Throttle,
     ) {
         let (target, dt) = (settings.target.latency, now - std::mem::replace(&mut self.last_tick, now));
-        let (counts, in_flight, queued) =
-            (meter.drain(), slots.in_flight.load(SeqCst), slots.queued.load(SeqCst));
+        let (counts, elapsed) = (meter.drain(), dt.div_duration_f64(target));
+        self.tail.advance(now, &counts.latencies);
+        self.tail.advance(now, &counts.straggled);
+        let endpoints = self.track_endpoints(elapsed, &counts, settings, slots);
+        let (in_flight, queued) = (slots.in_flight.load(SeqCst), slots.queued.load(SeqCst));
         // Counted from the slots, so that the common path needs no counter of its own.
-        let admitted = (counts.released + in_flight).saturating_sub(self.last_in_flight);
-        self.last_in_flight = in_flight;
-        self.hold.add(counts.held, counts.released.into());
+        let released = counts.released + endpoints.retired;
+        let admitted =
+            (released + in_flight).saturating_sub(std::mem::replace(&mut self.last_in_flight, in_flight));
+        let arrivals = self.contention.take_arrivals(admitted);
+        self.hold.add(counts.held + endpoints.retired_time, released.into());
         let refusals = self.contention.take_refusals();
         self.throttled = throttle.tick(now, settings.max_shed, refusals);
-        if let Some(change) = self.regime.step(dt, &counts, refusals) {
-            self.start_afresh(change, settings);
+        if self.regime.has_shifted(dt, &counts.latencies, refusals) {
+            self.regime_shifts += 1;
+            self.contention.restart(settings.target);
         }
 
         let reached = slots.reached.swap(false, Relaxed) || queued > 0;
         // What the pace holds back says nothing about this service's limit.
         let is_held_back = self.follow_pace(now, dt, target, slots, reached);
-        self.limiter.step(&Observation {
+        self.move_limit(&Observation {
             now,
-            dt: dt.div_duration_f64(target),
+            dt: elapsed,
             in_flight,
             queued: if is_held_back { 0 } else { queued },
-            reached: reached && !is_held_back,
-            overloaded: self.contention.is_overloaded() && !is_held_back,
-            is_overruled: now < self.ceiling_binds_until,
-            counts,
+            awaited: endpoints.awaited,
+            is_bound: (reached || self.contention.shedding_ratio() > 0.0) && !is_held_back,
+            sets_pace: self.sets_pace,
+            arrivals,
+            departed: counts.departed + endpoints.retired,
+            starved: (counts.straggled.len() - counts.straggled.count_from(HUNG)) as u32,
+            failures: counts.failures,
+            answers: endpoints.answers,
+            latencies: &counts.latencies,
+            unanswered_time: counts.unsampled_time + endpoints.retired_time,
         });
-        let limit = self.limiter.limit();
-        slots.limit.store(limit, SeqCst);
-        meter.set_means(self.limiter.profile().mean(), self.hold.value());
+        slots.limit.store(self.limit(), SeqCst);
+        meter.set_means(self.limiter.service.vitals.latency(), self.hold.value());
 
-        // When only observing, the service's own queue inflates the real hold time.
-        let hold = if settings.observe && settings.limit.is_none() {
-            Some(LATENCY_AFTER_CUT)
-        } else {
-            self.hold.value()
-        };
         let paced = self.pace.map_or(f64::INFINITY, |pace| pace * target.as_secs_f64());
+        let capacity = self.capacity().unwrap_or(f64::INFINITY).min(paced);
+        self.detect(elapsed, arrivals, capacity, settings, slots);
         let conditions = Conditions {
-            capacity: hold.map_or(f64::INFINITY, |hold| f64::from(limit) / hold).min(paced),
-            growing: self.limiter.is_growing() && !is_held_back,
-            slack: self.limiter.profile().slack(),
-            max_shed: settings.max_shed,
-            admitted,
-            observed_excess: (settings.observe && reached).then(|| in_flight.saturating_sub(limit)),
+            capacity,
+            throughput: self.limiter.service.vitals.throughput(),
+            // A limit or a pace that was given needs no evidence.
+            may_refuse: self.detector.health() == Health::Overloaded
+                || settings.limit.is_some()
+                || self.pace.is_some(),
+            slack: self.limiter.service.slack(),
+            arrivals,
+            observed_excess: settings.observe.then(|| slots.overdraft()),
+            ..Conditions::new(settings)
         };
         if self.contention.tick(now, dt, &conditions, slots) || self.throttled > settings.max_shed {
             self.ceiling_binds_until = now + CEILING_MEMORY * target;
@@ -164,14 +195,62 @@ impl<W: Waiter> Loops<W> {
         self.stage = self.strain.step(dt, self.contention.fullness(), excess, settings.brownout_stages);
     }
 
-    fn shedding_ratio(&self, settings: &Settings) -> f64 {
-        1.0 - (1.0 - self.contention.shedding_ratio()) * (1.0 - self.throttled.min(settings.max_shed))
+    /// Learns their normal latencies, and frees the slots of their stragglers.
+    fn track_endpoints(&mut self, dt: f64, counts: &Counts, settings: &Settings, slots: &Slots) -> Summary {
+        let guidance = Guidance {
+            learns: self.limiter.service.has_room,
+            is_cold: self.limiter.service.vitals.is_cold(),
+            // A limit that was set by hand bounds all that is in flight.
+            retires: settings.limit.is_none() && settings.uses(Mechanism::Stragglers),
+            recovery: settings.recovery().div_duration_f64(settings.target.latency),
+        };
+        let summary = self.tracker.step(&slots.endpoints, dt, &counts.latencies, guidance);
+        slots.in_flight.fetch_sub(summary.retired, SeqCst);
+        summary
     }
 
-    fn start_afresh(&mut self, change: Change, settings: &Settings) {
-        self.regime_shifts += 1;
-        self.limiter.forget(change);
-        self.contention.restart(settings.target);
+    fn move_limit(&mut self, seen: &Observation) {
+        let is_draining = |limiter: &Limiter| limiter.activity() == Activity::DrainingBacklog;
+        let was_draining = is_draining(&self.limiter);
+        self.limiter.step(seen);
+        self.tracker.scale(self.limiter.service.take_correction());
+        if was_draining && !is_draining(&self.limiter) {
+            self.tracker.forget_backlog(self.limiter.service.vitals.normal());
+        }
+    }
+
+    fn detect(&mut self, dt: f64, arrivals: f64, capacity: f64, settings: &Settings, slots: &Slots) {
+        let (service, vitals) = (&self.limiter.service, &self.limiter.service.vitals);
+        let backlog = f64::from(slots.queued.load(SeqCst) + slots.overdraft());
+        self.detector.step(&Evidence {
+            dt,
+            is_slow: service.is_slow(),
+            is_saturated: service.is_saturated
+                || (settings.limit.is_some() && self.contention.is_overloaded()),
+            backlog: if settings.uses(Mechanism::ChanceBacklog) || backlog == 0.0 {
+                backlog
+            } else {
+                f64::INFINITY
+            },
+            arrivals: arrivals * self.contention.mean_cost(),
+            // The limit overstates it while it is on its way down, and a count of departures lags a rise.
+            capacity: vitals.throughput().max(0.8 * capacity).min(capacity),
+        });
+        let is_sure = self.detector.health() == Health::Overloaded && vitals.is_below_usual();
+        let is_suspect = vitals.is_stalled() || (service.is_slow() && vitals.is_below_usual());
+        if (is_sure || is_suspect) && settings.uses(Mechanism::EndpointCaps) {
+            self.tracker.cap_culprit(&slots.endpoints, vitals.usual_throughput() * vitals.normal(), is_sure);
+        }
+    }
+
+    /// Requests that can be served in a target.
+    fn capacity(&self) -> Option<f64> {
+        let of_limit = self.hold.value().map(|hold| f64::from(self.limiter.settled_limit()) / hold);
+        self.limiter.measured_capacity().or(of_limit)
+    }
+
+    fn shedding_ratio(&self, settings: &Settings) -> f64 {
+        1.0 - (1.0 - self.contention.shedding_ratio()) * (1.0 - self.throttled.min(settings.max_shed))
     }
 
     fn follow_pace(
@@ -195,20 +274,25 @@ impl<W: Waiter> Loops<W> {
     }
 
     pub fn status(&self, settings: &Settings, slots: &Slots) -> Status {
-        let (target_seconds, profile) = (settings.target.latency.as_secs_f64(), self.limiter.profile());
+        let (target_seconds, tail, service) =
+            (settings.target.latency.as_secs_f64(), self.tail.value(), &self.limiter.service);
         Status {
             percentile: settings.target.percentile,
             target_seconds,
-            latency_seconds: profile.tail().map(|tail| tail * target_seconds),
-            controller_error: profile.tail().and_then(|tail| relative_error(tail, 1.0)),
-            target_unreachable: profile.is_target_unreachable(),
+            latency_seconds: tail.map(|tail| tail * target_seconds),
+            controller_error: tail.and_then(|tail| relative_error(tail, 1.0)),
+            target_unreachable: service.is_target_unreachable(),
             ceiling_costs_target: !self.ceiling_binds_until.is_zero()
                 && self.last_tick < self.ceiling_binds_until + CEILING_SHOWN
-                && profile.tail().is_none_or(|tail| tail > 1.0),
+                && tail.is_none_or(|tail| tail > 1.0),
             observe: settings.observe,
             limit: self.limit(),
             limit_activity: self.limiter.activity(),
+            health: self.detector.health(),
+            slowdown: service.slowdown(),
             in_flight: slots.in_flight.load(SeqCst),
+            stragglers: self.tracker.stragglers(),
+            capped_endpoints: self.tracker.capped(),
             streams: slots.streams.load(Relaxed),
             queued: slots.queued.load(SeqCst),
             overloaded: self.contention.is_overloaded() || self.throttled > 0.0,
@@ -217,10 +301,7 @@ impl<W: Waiter> Loops<W> {
             brownout_stage: self.stage,
             regime_shifts: self.regime_shifts,
             offered_per_second: self.contention.offered() / target_seconds,
-            capacity_per_second: self
-                .hold
-                .value()
-                .map(|hold| f64::from(self.limit()) / hold / target_seconds),
+            capacity_per_second: self.capacity().map(|capacity| capacity / target_seconds),
         }
     }
 }

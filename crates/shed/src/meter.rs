@@ -1,12 +1,14 @@
 //! Lock-free counts of what happened since the last tick.
 
 use std::array;
+use std::ops::AddAssign;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use alse_control::Histogram;
 
 use crate::Outcome;
+use crate::endpoints::Entry;
 use crate::lanes::Lanes;
 
 /// An error is instant if it took less than this share of a usual call, and of the target.
@@ -18,14 +20,33 @@ const INSTANT_OF_TARGET: f64 = 0.05;
 pub(crate) struct Counts {
     /// Of the requests that the service did work for. One whose route has its own target is measured by that.
     pub latencies: Histogram,
-    pub latency_sum: f64,
-    /// Late failures and late cancels.
-    pub overloads: u32,
+    /// Late answers to stragglers, which are no evidence of overload.
+    pub straggled: Histogram,
+    /// Late failures and late cancels of requests that still held a slot.
+    pub failures: u32,
     /// Slots given back after real use, sampled or not.
     pub departed: u32,
     /// All slots given back, and how long they were held in all.
     pub released: u32,
     pub held: f64,
+    /// The part of that which gave no sample.
+    pub unsampled_time: f64,
+}
+
+/// Sums over some answers: their latencies, and the normal latencies of their endpoints.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Answers {
+    pub count: f64,
+    pub latency: f64,
+    pub normal: f64,
+}
+
+impl AddAssign for Answers {
+    fn add_assign(&mut self, more: Self) {
+        self.count += more.count;
+        self.latency += more.latency;
+        self.normal += more.normal;
+    }
 }
 
 /// A request gives a latency sample or counts as one of the others.
@@ -33,7 +54,10 @@ pub(crate) struct Counts {
 pub(crate) struct Meter {
     target_nanos: AtomicU64,
     samples: Lanes<Samples>,
-    overloads: AtomicU32,
+    failures: AtomicU32,
+    straggled: Box<Samples>,
+    /// Answers that came in time, though their requests had given up their slots.
+    slotless: AtomicU32,
     unsampled: AtomicU32,
     instant: AtomicU32,
     unsampled_nanos: AtomicU64,
@@ -45,7 +69,7 @@ pub(crate) struct Meter {
 #[derive(Debug)]
 struct Samples {
     latencies: [AtomicU32; Histogram::BUCKETS],
-    /// Their sum. It is zero only if there are none.
+    /// The time for which they held slots. It is zero only if there are none.
     nanos: AtomicU64,
 }
 
@@ -55,12 +79,36 @@ impl Default for Samples {
     }
 }
 
+impl Samples {
+    fn record(&self, latency: f64, slot_nanos: u64) {
+        self.latencies[Histogram::bucket_of(latency)].fetch_add(1, Relaxed);
+        self.nanos.fetch_add(slot_nanos.max(1), Relaxed);
+    }
+
+    /// Empties them all. Returns their latencies, and their slot time in nanoseconds.
+    fn drain<'a>(all: impl IntoIterator<Item = &'a Self>) -> (Histogram, u64) {
+        let (mut counts, mut nanos) = ([0; Histogram::BUCKETS], 0);
+        for samples in all.into_iter().filter(|samples| samples.nanos.load(Relaxed) > 0) {
+            nanos += samples.nanos.swap(0, Relaxed);
+            counts.iter_mut().zip(&samples.latencies).for_each(|(sum, count)| *sum += take(count));
+        }
+        (Histogram::from_counts(counts), nanos)
+    }
+}
+
+/// Most counts are zero, and a load is far cheaper than a swap.
+fn take(count: &AtomicU32) -> u32 {
+    if count.load(Relaxed) == 0 { 0 } else { count.swap(0, Relaxed) }
+}
+
 impl Meter {
     pub fn new(target: Duration) -> Self {
         Self {
             target_nanos: AtomicU64::new(target.as_nanos() as u64),
             samples: Lanes::default(),
-            overloads: AtomicU32::new(0),
+            failures: AtomicU32::new(0),
+            straggled: Box::default(),
+            slotless: AtomicU32::new(0),
             unsampled: AtomicU32::new(0),
             instant: AtomicU32::new(0),
             unsampled_nanos: AtomicU64::new(0),
@@ -69,7 +117,14 @@ impl Meter {
         }
     }
 
-    pub fn record(&self, held: Duration, route_target: Option<Duration>, outcome: Outcome) {
+    pub fn record(
+        &self,
+        held: Duration,
+        route_target: Option<Duration>,
+        outcome: Outcome,
+        endpoint: &Entry,
+        had_slot: bool,
+    ) {
         let nanos = held.as_nanos() as u64;
         let latency =
             nanos as f64 / route_target.map_or(self.target_nanos(), |target| target.as_nanos() as f64);
@@ -77,19 +132,29 @@ impl Meter {
             Outcome::Success => None,
             _ if self.is_instant(nanos) => Some(&self.instant),
             Outcome::Overload | Outcome::Cancelled if latency >= 1.0 => {
-                self.overloads.fetch_add(1, Relaxed);
+                self.failures.fetch_add(had_slot.into(), Relaxed);
                 None
             }
             Outcome::Error | Outcome::Overload => None,
             Outcome::Cancelled | Outcome::Ignore => Some(&self.unsampled),
         };
-        let samples = self.samples.own();
-        let (count, sum) = match unsampled {
-            Some(count) => (count, &self.unsampled_nanos),
-            None => (&samples.latencies[Histogram::bucket_of(latency)], &samples.nanos),
-        };
-        count.fetch_add(1, Relaxed);
-        sum.fetch_add(nanos.max(1), Relaxed);
+        match unsampled {
+            Some(count) if had_slot => {
+                count.fetch_add(1, Relaxed);
+                self.unsampled_nanos.fetch_add(nanos, Relaxed);
+            }
+            Some(_) => {}
+            None if had_slot => {
+                endpoint.record(latency);
+                self.samples.own().record(latency, nanos);
+            }
+            None if latency < 1.0 => {
+                endpoint.record(latency);
+                self.samples.own().record(latency, 0);
+                self.slotless.fetch_add(1, Relaxed);
+            }
+            None => self.straggled.record(latency, 0),
+        }
     }
 
     fn is_instant(&self, nanos: u64) -> bool {
@@ -119,30 +184,24 @@ impl Meter {
         Duration::from_nanos(self.usual_nanos.load(Relaxed))
     }
 
-    pub fn set_means(&self, latency: Option<f64>, hold: Option<f64>) {
+    pub fn set_means(&self, latency: f64, hold: Option<f64>) {
         let nanos = |targets: Option<f64>| (targets.unwrap_or(0.0) * self.target_nanos()) as u64;
-        self.usual_nanos.store(nanos(latency), Relaxed);
+        self.usual_nanos.store(nanos(Some(latency)), Relaxed);
         self.hold_nanos.store(nanos(hold), Relaxed);
     }
 
     pub fn drain(&self) -> Counts {
-        // Most buckets are empty, and a load is far cheaper than a swap.
-        let take = |count: &AtomicU32| if count.load(Relaxed) == 0 { 0 } else { count.swap(0, Relaxed) };
-        let take_time = |nanos: &AtomicU64| nanos.swap(0, Relaxed) as f64 / self.target_nanos();
-        let (mut counts, mut latency_sum) = ([0; Histogram::BUCKETS], 0.0);
-        for samples in self.samples.all().filter(|samples| samples.nanos.load(Relaxed) > 0) {
-            latency_sum += take_time(&samples.nanos);
-            counts.iter_mut().zip(&samples.latencies).for_each(|(sum, count)| *sum += take(count));
-        }
-        let latencies = Histogram::from_counts(counts);
-        let departed = latencies.len() as u32 + take(&self.unsampled);
+        let (latencies, nanos) = Samples::drain(self.samples.all());
+        let departed = (latencies.len() as u32).saturating_sub(take(&self.slotless)) + take(&self.unsampled);
+        let unsampled_time = self.unsampled_nanos.swap(0, Relaxed) as f64 / self.target_nanos();
         Counts {
             latencies,
-            latency_sum,
-            overloads: take(&self.overloads),
+            straggled: Samples::drain([&*self.straggled]).0,
+            failures: take(&self.failures),
             departed,
             released: departed + take(&self.instant),
-            held: latency_sum + take_time(&self.unsampled_nanos),
+            held: nanos as f64 / self.target_nanos() + unsampled_time,
+            unsampled_time,
         }
     }
 }
@@ -161,11 +220,13 @@ impl RecentMean {
     }
 
     pub fn add(&mut self, sum: f64, count: f64) {
-        if count > 0.0 {
-            let kept = (-count / self.memory).exp();
-            self.sum = self.sum * kept + sum;
-            self.count = self.count * kept + count;
-        }
+        let kept = if count > 0.0 { (-count / self.memory).exp() } else { 1.0 };
+        self.sum = self.sum * kept + sum;
+        self.count = self.count * kept + count.max(0.0);
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self::over(self.memory);
     }
 
     pub fn scale(&mut self, factor: f64) {
@@ -173,6 +234,6 @@ impl RecentMean {
     }
 
     pub fn value(&self) -> Option<f64> {
-        (self.sum > 0.0).then(|| self.sum / self.count)
+        (self.sum > 0.0 && self.count > 0.0).then(|| self.sum / self.count)
     }
 }

@@ -55,7 +55,9 @@ impl<W: Waiter> Pipeline<W> {
         let paces = later.iter().zip(pacers.iter_mut()).filter_map(|(gate, pacer)| {
             let status = gate.status();
             delay += slot_time(&status);
-            Pacer::step(pacer, now, &status, delay, held_back_at.unwrap_or_default())
+            let pace = Pacer::step(pacer, now, &status, delay, held_back_at.unwrap_or_default());
+            gate.loops.lock().sets_pace = pace.is_some();
+            pace
         });
         let pace = paces.reduce(f64::min).filter(|_| !first.settings().observe);
         first.loops.lock().pace = pace;

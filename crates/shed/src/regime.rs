@@ -8,8 +8,6 @@ use std::time::Duration;
 
 use alse_control::{Changepoints, Histogram};
 
-use crate::meter::Counts;
-
 /// As a share of the p95, for a service whose answers all take the same time.
 const LEAST_SPREAD: f64 = 0.1;
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
@@ -22,8 +20,6 @@ const LEAST_FACTOR: f64 = 1.7;
 pub(crate) struct Regime {
     detector: Changepoints,
     sample: Sample,
-    /// Samples in a row in which nothing was refused.
-    calm_samples: usize,
 }
 
 #[derive(Debug, Default)]
@@ -33,27 +29,18 @@ struct Sample {
     refusals: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Change {
-    /// Latency moved with nothing refused before or after, so the service itself is different.
-    Service,
-    Load,
-}
-
 impl Regime {
-    pub fn step(&mut self, dt: Duration, counts: &Counts, refusals: u32) -> Option<Change> {
+    pub fn has_shifted(&mut self, dt: Duration, latencies: &Histogram, refusals: u32) -> bool {
         self.sample.elapsed += dt;
-        self.sample.latencies.merge(&counts.latencies);
+        self.sample.latencies.merge(latencies);
         self.sample.refusals += f64::from(refusals);
         if self.sample.elapsed < SAMPLE_EVERY || self.sample.latencies.len() < FEWEST_ANSWERS {
-            return None;
+            return false;
         }
         let Sample { latencies, refusals, .. } = std::mem::take(&mut self.sample);
-        self.calm_samples = if refusals > 0.0 { 0 } else { self.calm_samples + 1 };
-        let (fast, slow) = (latencies.quantile(0.05)?, latencies.quantile(0.95)?);
+        let Some((fast, slow)) = latencies.quantile(0.05).zip(latencies.quantile(0.95)) else { return false };
         let spread = (slow - fast).max(LEAST_SPREAD * slow);
         let shift = self.detector.observe(spread * (1.0 + refusals / latencies.len() as f64).powi(2));
-        let shift = shift.filter(|shift| shift.factor.ln().abs() > LEAST_FACTOR.ln())?;
-        Some(if self.calm_samples > 2 * shift.samples { Change::Service } else { Change::Load })
+        shift.is_some_and(|shift| shift.factor.ln().abs() > LEAST_FACTOR.ln())
     }
 }

@@ -72,6 +72,10 @@ impl Tenant {
     }
 }
 
+/// A hash that is the same for requests of one kind. The default is that of requests that say nothing of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Endpoint(pub u64);
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kind {
     #[default]
@@ -100,7 +104,10 @@ pub struct Request<'a> {
     pub priority: Priority,
     pub progress: Progress,
     pub tenant: Tenant,
+    pub endpoint: Endpoint,
     pub kind: Kind,
+    /// It may be a watch, which gets no answer until there is news.
+    pub may_stay_quiet: bool,
     /// How long the client says that it will wait.
     pub timeout: Option<Duration>,
     /// The most that it will use, or 0 if it does not say.

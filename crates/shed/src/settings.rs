@@ -3,7 +3,14 @@
 use std::fmt;
 use std::time::Duration;
 
+use alse_control::WindowedPercentile;
 use serde::Serialize;
+
+use crate::Mechanism;
+
+/// A percentile is taken over enough samples to have this many beyond it, but none older than this many targets.
+const TAIL_SAMPLES: f64 = 10.0;
+const TAIL_AGE: u32 = 300;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Percentile {
@@ -42,6 +49,15 @@ impl Target {
     pub fn p95(latency: Duration) -> Self {
         Self { percentile: Percentile::P95, latency }
     }
+
+    pub(crate) fn samples(self) -> f64 {
+        TAIL_SAMPLES / (1.0 - self.percentile.quantile())
+    }
+
+    /// For the recent latency at its percentile.
+    pub(crate) fn window(self) -> WindowedPercentile {
+        WindowedPercentile::new(self.percentile.quantile(), self.samples() as u64, TAIL_AGE * self.latency)
+    }
 }
 
 /// What a calibration found.
@@ -66,6 +82,8 @@ pub struct Settings {
     pub baseline: Option<Baseline>,
     /// Set by hand, in place of the one that the gate finds.
     pub limit: Option<u32>,
+    /// Only the simulator sets it.
+    pub without: Option<Mechanism>,
 }
 
 impl Settings {
@@ -80,7 +98,17 @@ impl Settings {
             brownout_stages: 0,
             baseline: None,
             limit: None,
+            without: None,
         }
+    }
+
+    pub(crate) fn uses(&self, mechanism: Mechanism) -> bool {
+        self.without != Some(mechanism)
+    }
+
+    /// The deadline of anything that the gate does on a suspicion: five targets, and at least two seconds.
+    pub fn recovery(&self) -> Duration {
+        (5 * self.target.latency).max(Duration::from_secs(2))
     }
 
     /// How often the host should call [`Gate::tick`](crate::Gate::tick).

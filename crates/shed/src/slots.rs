@@ -3,6 +3,8 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 
+use crate::Permit;
+use crate::endpoints::Endpoints;
 use crate::lanes::Apart;
 
 const UNPACED: i32 = i32::MAX;
@@ -12,6 +14,7 @@ pub(crate) struct Slots {
     pub limit: AtomicU32,
     pub in_flight: Apart<AtomicU32>,
     pub streams: AtomicU32,
+    pub endpoints: Endpoints,
     /// Mirrors the queue's length. An arrival raises it and then looks for a slot, a completion frees a
     /// slot and then reads it, and `SeqCst` makes sure that one of the two sees the other.
     pub queued: AtomicU32,
@@ -23,8 +26,8 @@ pub(crate) struct Slots {
 
 impl Slots {
     pub fn new(limit: u32) -> Self {
-        let (in_flight, streams, queued, reached) = Default::default();
-        Self { limit: limit.into(), in_flight, streams, queued, reached, passes: UNPACED.into() }
+        let (in_flight, streams, endpoints, queued, reached) = Default::default();
+        Self { limit: limit.into(), in_flight, streams, endpoints, queued, reached, passes: UNPACED.into() }
     }
 
     pub fn take(&self) -> bool {
@@ -47,6 +50,21 @@ impl Slots {
 
     pub fn free(&self) {
         self.in_flight.fetch_sub(1, SeqCst);
+    }
+
+    /// Gives a slot that has been taken to `permit`.
+    pub fn assign(&self, permit: Permit) -> Permit {
+        Permit { cohort: self.endpoints.entry(permit.endpoint).enter(), ..permit }
+    }
+
+    /// Undoes `assign`. False if the request had become a straggler, whose slot is free already.
+    pub fn unassign(&self, permit: &Permit) -> bool {
+        self.endpoints.entry(permit.endpoint).leave(permit.cohort)
+    }
+
+    /// Requests in flight past the limit.
+    pub fn overdraft(&self) -> u32 {
+        self.in_flight.load(SeqCst).saturating_sub(self.limit.load(SeqCst))
     }
 
     /// Lets `more` pass, of which `most` can be saved up.

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::{Activity, Percentile};
+use crate::{Activity, Health, Percentile};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Status {
@@ -19,7 +19,13 @@ pub struct Status {
     pub observe: bool,
     pub limit: u32,
     pub limit_activity: Activity,
+    pub health: Health,
+    /// The latency of the newest answers over the normal of their endpoints.
+    pub slowdown: Option<f64>,
     pub in_flight: u32,
+    /// Requests that newer ones have left far behind. They hold no slot.
+    pub stragglers: u32,
+    pub capped_endpoints: u32,
     pub streams: u32,
     pub queued: u32,
     pub overloaded: bool,

@@ -6,8 +6,8 @@ use std::thread;
 use std::time::Duration;
 
 use alse_shed::{
-    Admission, Decision, Gate, Kind, Outcome, Permit, Priority, Progress, Request, Settings, Target, Tenant,
-    Terms, Waiter,
+    Admission, Decision, Endpoint, Gate, Kind, Outcome, Permit, Priority, Progress, Request, Settings,
+    Target, Tenant, Terms, Waiter,
 };
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -61,6 +61,8 @@ fn step() -> impl Strategy<Value = Step> {
     let progress = select(&[Progress::New, Progress::Begun, Progress::Costly][..]);
     let request = (select(&Priority::ALL[..]), progress, 0..4u8, kinds, timeouts).prop_map(
         |(priority, progress, tenant, kind, timeout)| Request {
+            endpoint: Endpoint(tenant.into()),
+            may_stay_quiet: false,
             is_unwatched: false,
             class: None,
             priority,
@@ -92,7 +94,7 @@ proptest! {
         let (gate, mut now) = (started_gate(), TARGET);
         let mut waiting: Vec<Receiver<Decision>> = Vec::new();
         let mut permits: Vec<Permit> = Vec::new();
-        for step in steps.into_iter().chain([Step::Pass(1_000)]) {
+        for step in steps.into_iter().chain([Step::Pass(10_000)]) {
             match step {
                 Step::Arrive(count, request) => waiting.extend((0..count).map(|_| ask(&gate, now, request))),
                 Step::LeaveQueue(which) if !waiting.is_empty() => drop(waiting.swap_remove(which.index(waiting.len()))),

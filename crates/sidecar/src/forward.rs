@@ -14,7 +14,7 @@ use http_body::Body;
 use prometheus::{
     IntCounter, IntGauge, Registry, register_int_counter_with_registry, register_int_gauge_with_registry,
 };
-use tokio::time::{Instant, Sleep};
+use tokio::time::Sleep;
 use tokio_util::task::TaskTracker;
 use tracing::warn;
 
@@ -22,12 +22,9 @@ use crate::auditor::Auditor;
 use crate::failure::Failure;
 use crate::response::{Content, own};
 use crate::snapshots::{Candidate, Snapshots};
-use crate::upload::{Upload, UploadWatch};
-use crate::upstream::Download;
+use crate::supervision::Supervision;
+use crate::upload::Upload;
 use crate::{Balancer, Settings, headers};
-
-/// A request that waited for its own body for more than this share of the target is no measure of the service.
-const SLOW_UPLOAD: u32 = 4;
 
 pub struct Proxy {
     pub balancer: Arc<Balancer>,
@@ -114,14 +111,19 @@ impl Proxy {
         };
         let upload_case = (!request.body().is_end_stream()).then(|| self.auditor.prepare(&arrival)).flatten();
 
+        let supervision = Supervision {
+            timeout: Some(self.settings().upstream_timeout).filter(|_| !arrival.may_stay_quiet()),
+            is_grpc: arrival.is_grpc,
+            upload: request.body().watch(),
+        };
+
         let asks_for_upgrade = headers::asks_for_upgrade(request.headers());
         headers::strip_hop_by_hop(request.headers_mut(), asks_for_upgrade);
         grpc::shorten_timeout(request.headers_mut(), slot.waited);
         slot.mark_request(request.headers_mut());
         drop(policy);
-        let watch = request.body().watch();
         let exchange = pin!(self.balancer.send(request));
-        let mut response = match self.supervise(exchange, &watch, &mut slot, alarm).await {
+        let mut response = match supervision.await_head(exchange, &mut slot, alarm).await {
             Ok(response) => response,
             Err(failure) => {
                 if let (Failure::NoStreamLeft, Some((log, case))) = (&failure, upload_case) {
@@ -172,40 +174,6 @@ impl Proxy {
         self.snapshots_served.inc();
         snapshot.headers_mut().insert(REASON, HeaderValue::from_static(refusal.reason.name()));
         own(snapshot)
-    }
-
-    /// Waits for the response's head, and meanwhile tells a slow client from a slow service.
-    async fn supervise(
-        &self,
-        mut exchange: Pin<&mut impl Future<Output = Result<Response<Download>, Failure>>>,
-        upload: &UploadWatch,
-        slot: &mut Slot,
-        mut alarm: Pin<&mut Sleep>,
-    ) -> Result<Response<Download>, Failure> {
-        let (target, started, timeout) = (slot.target(), Instant::now(), self.settings().upstream_timeout);
-        let mut now = started;
-        loop {
-            alarm.as_mut().reset(now + target.min(timeout));
-            let answer = tokio::select! {
-                biased;
-                answer = &mut exchange => Some(answer),
-                () = &mut alarm => None,
-            };
-            let progress = upload.progress();
-            let is_client_slow = progress.stalled() > target / SLOW_UPLOAD;
-            if is_client_slow {
-                slot.blame_client();
-            }
-            match answer {
-                Some(Err(_)) if progress.has_failed => return Err(Failure::BadUpload),
-                Some(answer) => return answer,
-                None if is_client_slow && !slot.promote(self.gate.now()) => {
-                    return Err(Failure::NoStreamLeft);
-                }
-                None if started.elapsed() >= timeout + progress.stalled() => return Err(Failure::TimedOut),
-                None => now = Instant::now(),
-            }
-        }
     }
 
     /// Counts every failure of the upstream, and logs one a second.

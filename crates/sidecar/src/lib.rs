@@ -13,6 +13,7 @@ mod response;
 mod server;
 mod settings;
 mod snapshots;
+mod supervision;
 mod upload;
 mod upstream;
 

@@ -24,6 +24,8 @@ pub(crate) struct Progress {
     stalled: Duration,
     stalled_since: Option<Instant>,
     pub has_failed: bool,
+    /// More of the body is to come.
+    pub is_open: bool,
 }
 
 impl Progress {
@@ -43,7 +45,10 @@ impl UploadWatch {
 
 impl Upload {
     pub fn new(body: Source) -> Self {
-        Self((!body.is_end_stream()).then(|| (body, Arc::default())))
+        Self(
+            (!body.is_end_stream())
+                .then(|| (body, Arc::new(Mutex::new(Progress { is_open: true, ..Progress::default() })))),
+        )
     }
 
     pub fn watch(&self) -> UploadWatch {
@@ -69,6 +74,7 @@ impl Body for Upload {
                     stalled: progress.stalled(),
                     stalled_since: None,
                     has_failed: matches!(frame, Some(Err(_))),
+                    is_open: matches!(frame, Some(Ok(frame)) if frame.is_data()) && !body.is_end_stream(),
                 };
             }
         }

@@ -1,47 +1,43 @@
 //! Prints the sweep's table: `cargo run --release -p alse-sim --example sweep [CASES]`.
 //! The worst cases go to standard error.
 
-use alse_sim::sweep::{Case, Onset, Score, Service};
+mod cases;
+
+use alse_sim::sweep::{Case, Onset, Quirk, Service};
 
 fn main() {
-    let cases = std::env::args().nth(1).map_or(2000, |count| count.parse().expect("a number of cases"));
-    let mut runs: Vec<(Case, Score)> =
-        (0..cases).map(Case::from_seed).map(|case| (case, case.run())).collect();
-    runs.sort_by(|a, b| a.1.goodput.total_cmp(&b.1.goodput));
+    let count = std::env::args().nth(1).map_or(1_000, |count| count.parse().expect("a number of cases"));
+    let mut runs = cases::run_all((0..count).map(Case::from_seed), None);
 
-    println!(
-        "| Cases | Count | Mean goodput | 5th percentile | p95 held | Refusals in time | Refused after |"
-    );
-    println!("|---|---|---|---|---|---|---|");
+    println!("| Kind | Services | {} |\n|---|---|---|---|---|---|---|", cases::COLUMNS);
     let row = |name: &str, wanted: &dyn Fn(&Case) -> bool| {
-        let scores: Vec<Score> =
-            runs.iter().filter(|(case, _)| wanted(case)).map(|&(_, score)| score).collect();
-        let mean = |of: fn(&Score) -> f64| scores.iter().map(of).sum::<f64>() / scores.len() as f64;
-        println!(
-            "| {name} | {} | {:.3} | {:.3} | {:.0}% | {:.0}% | {:.2}% |",
-            scores.len(),
-            mean(|score| score.goodput),
-            scores.get(scores.len() / 20).map_or(f64::NAN, |score| score.goodput),
-            100.0 * mean(|score| f64::from(score.tail <= 1.0)),
-            100.0 * mean(|score| f64::from(score.time_to_refuse <= 0.25)),
-            100.0 * mean(|score| score.refused_after),
-        );
+        let chosen: Vec<_> = runs.iter().filter(|(case, _)| wanted(case)).copied().collect();
+        if chosen.iter().any(|(_, run)| run.harm.is_some()) {
+            println!("| {name} | {} | {} |", chosen.len(), cases::cells(&chosen));
+        }
     };
+    let quirks = |case: &Case| case.quirks.iter().flatten().count();
     row("All", &|_| true);
-    row("Target under 3 means", &|case| case.target_means < 3.0);
-    row("Under 4 workers", &|case| case.workers < 4);
-    let roomy = |case: &Case| case.target_means >= 3.0 && case.workers >= 4;
-    row("The rest", &roomy);
+    row("Can meet its target", &Case::can_meet_target);
+    row("Tidy", &Case::is_tidy);
+    for quirk in Quirk::ALL {
+        row(&format!("{quirk:?} alone"), &|case| quirks(case) == 1 && case.quirk(quirk).is_some());
+    }
+    row("Several quirks", &|case| quirks(case) > 1);
     for service in Service::ALL {
-        row(&format!("… {service:?}"), &|case| roomy(case) && case.service == service);
+        row(&format!("{service:?}"), &|case| case.service == service);
     }
     for onset in Onset::ALL {
-        row(&format!("… {onset:?}"), &|case| roomy(case) && case.onset == onset);
+        row(&format!("{onset:?}"), &|case| case.onset == onset);
     }
-    row("… load under 1.5", &|case| roomy(case) && case.load < 1.5);
-    row("… over 200 workers", &|case| roomy(case) && case.workers > 200);
+    row("Target under 3 means", &|case| case.target_means < 3.0);
+    row("Under 4 workers", &|case| case.workers < 4);
+    row("Neither, and no thrashing", &|case| {
+        case.target_means >= 3.0 && case.workers >= 4 && case.service != Service::Thrashing
+    });
 
-    for (case, score) in runs.iter().filter(|(case, _)| roomy(case)).take(12) {
-        eprintln!("{case:.3?} {score:.2?}");
-    }
+    runs.sort_by(|(_, a), (_, b)| b.harm.unwrap_or(0.0).total_cmp(&a.harm.unwrap_or(0.0)));
+    runs.iter().take(12).for_each(|run| eprintln!("Harmed most: {run:.3?}"));
+    runs.sort_by(|(_, a), (_, b)| a.overload.goodput.total_cmp(&b.overload.goodput));
+    runs.iter().take(12).for_each(|run| eprintln!("Served least: {run:.3?}"));
 }

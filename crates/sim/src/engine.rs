@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
 use alse_shed::engine::{self, Steering, Worth};
-use alse_shed::{Admission, Basis, Decision, Gate, Outcome, Permit, Request, Tenant, Totals};
+use alse_shed::{
+    Admission, Basis, Decision, Endpoint, Gate, Mechanism, Outcome, Permit, Request, Tenant, Totals,
+};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use rand_distr::Exp1;
 
@@ -13,7 +15,7 @@ use crate::autoscaling::{POLL_EVERY, Replicas};
 use crate::inbox::{Envelope, Inbox, clock};
 use crate::service::{Service, soonest, time_of};
 use crate::signals::Governed;
-use crate::{Attempt, Clients, Fate, Report, Scenario};
+use crate::{Attempt, Clients, Fate, Report, Scenario, Slowdown};
 
 /// A careless client retries after this share of the target.
 const RETRY_DELAY: f64 = 1.0 / 15.0;
@@ -28,7 +30,14 @@ enum Event {
     Probe,
     Govern,
     Steer,
-    Arrive { phase: usize, clients: usize },
+    Arrive {
+        phase: usize,
+        clients: usize,
+    },
+    /// The service becomes this many times slower than normal, as bits.
+    Slow(u64),
+    /// An attempt has waited, and now needs this much work, as bits.
+    Submit(usize, u64),
     Retry(usize),
     GiveUp(usize),
     EndStream(usize),
@@ -49,7 +58,7 @@ struct Engine<'a> {
     now: f64,
     phase_ends: Vec<f64>,
     events: BinaryHeap<(Reverse<u64>, Event)>,
-    gate: Gate<Envelope>,
+    gates: Vec<Gate<Envelope>>,
     service: Service,
     replicas: Option<Replicas<'a>>,
     governed: Option<Governed>,
@@ -90,7 +99,7 @@ impl Scenario {
             now: 0.0,
             phase_ends: ends.collect(),
             events: BinaryHeap::from([(soonest(0.0), Event::Phase(0)), (soonest(0.0), Event::Tick(0))]),
-            gate: Gate::new(self.gate),
+            gates: (0..self.gates).map(|_| Gate::new(self.gate)).collect(),
             service: Service::new(self.model),
             replicas: self.autoscaling.as_ref().map(|setup| Replicas::new(setup, self.gate.target)),
             governed: self.signal.map(|signal| Governed::new(signal, self.gate.target.latency.as_secs_f64())),
@@ -106,8 +115,12 @@ impl Scenario {
 impl<'a> Engine<'a> {
     fn run(mut self) -> Report {
         self.plan_poll();
+        for Slowdown { seconds, factor } in &self.scenario.slowdowns {
+            self.after(seconds.start, Event::Slow(factor.to_bits()));
+            self.after(seconds.end, Event::Slow(1f64.to_bits()));
+        }
         if let Some(signal) = self.scenario.signal {
-            self.gate.take_traffic();
+            self.gates[0].take_traffic();
             self.after(signal.tick, Event::Govern);
         }
         while let Some(&(key, event)) = self.events.peek() {
@@ -125,7 +138,7 @@ impl<'a> Engine<'a> {
                 self.decide(attempt, decision);
             }
         }
-        self.report.statuses.push((self.now, self.gate.status()));
+        self.report.statuses.push((self.now, self.gates[0].status()));
         self.report
     }
 
@@ -139,11 +152,11 @@ impl<'a> Engine<'a> {
                 (0..phase.clients.len()).for_each(|clients| self.plan_arrival(index, clients));
             }
             Event::Tick(count) => {
-                self.gate.tick(self.clock());
+                self.gates.iter().for_each(|gate| gate.tick(self.clock()));
                 if count % TICKS_PER_STATUS == 0 {
-                    self.report.statuses.push((self.now, self.gate.status()));
+                    self.report.statuses.push((self.now, self.gates[0].status()));
                 }
-                if !self.events.is_empty() || !self.open.is_empty() || self.gate.status().in_flight > 0 {
+                if !self.events.is_empty() || !self.open.is_empty() || self.gates[0].status().in_flight > 0 {
                     self.after(self.scenario.gate.tick().as_secs_f64(), Event::Tick(count + 1));
                 }
             }
@@ -162,27 +175,27 @@ impl<'a> Engine<'a> {
                 let (tick, workers) = (governed.signal.tick, f64::from(self.service.workers()));
                 let allowance = governed.step(
                     self.now,
-                    self.gate.take_traffic(),
+                    self.gates[0].take_traffic(),
                     self.service.take_work(self.now) / workers / tick,
                 );
-                self.gate.allow(allowance, clock(self.now + 3.0 * tick));
+                self.gates[0].allow(allowance, clock(self.now + 3.0 * tick));
                 if self.phase_ends.last().is_some_and(|&end| self.now < end) {
                     self.after(tick, Event::Govern);
                 }
             }
             Event::Steer => {
                 let Some((steering, chooser)) = &mut self.steered else { return };
-                self.report.controls.push(steering.step(clock(self.now), &self.gate, *chooser));
+                self.report.controls.push(steering.step(clock(self.now), &self.gates[0], *chooser));
                 if self.phase_ends.last().is_some_and(|&end| self.now < end) {
                     self.after(self.scenario.gate.target.latency.as_secs_f64(), Event::Steer);
                 }
             }
             Event::Probe => {
                 let Some((prober, ratio)) = &mut self.prober else { return };
-                match prober(self.gate.probe(clock(self.now), *ratio)) {
+                match prober(self.gates[0].probe(clock(self.now), *ratio)) {
                     Some(next) if self.phase_ends.last().is_some_and(|&end| self.now < end) => {
                         *ratio = next;
-                        self.gate.probe(clock(self.now), next);
+                        self.gates[0].probe(clock(self.now), next);
                         self.after(PROBE_EVERY, Event::Probe);
                     }
                     _ => self.phase_ends.fill(self.now),
@@ -192,6 +205,10 @@ impl<'a> Engine<'a> {
                 let clients = &self.scenario.phases[phase].clients[index];
                 (0..clients.burst).for_each(|_| self.send(clients, self.now, clients.retries));
                 self.plan_arrival(phase, index);
+            }
+            Event::Slow(factor) => self.service.slow_down(self.now, f64::from_bits(factor)),
+            Event::Submit(attempt, work) => {
+                self.service.submit(self.now, attempt, f64::from_bits(work), &mut self.rng)
             }
             Event::Retry(attempt) => {
                 if let Some(open) = self.open.remove(&attempt) {
@@ -229,15 +246,23 @@ impl<'a> Engine<'a> {
 
     fn send(&mut self, clients: &'a Clients, first_sent: f64, retries_left: u32) {
         let attempt = self.report.attempts.len();
-        self.report.attempts.push(Attempt::new(clients.name, first_sent, self.now));
+        let gate = if self.gates.len() > 1 { self.rng.random_range(0..self.gates.len()) } else { 0 };
+        self.report.attempts.push(Attempt::new(clients.name, gate, first_sent, self.now));
         self.open.insert(attempt, Open { clients, retries_left, permit: None });
-        let id_seed = self.rng.random_range(0..clients.tenants).into();
-        let tenant = Tenant::from_id(clients.name.as_bytes(), id_seed);
+        let tenant = match clients.tenants {
+            0 => Tenant::default(),
+            ids => Tenant::from_id(clients.name.as_bytes(), self.rng.random_range(0..ids).into()),
+        };
         let Clients { priority, kind, tokens, ref terms, ref route, .. } = *clients;
         let (terms, route) = (terms.as_ref(), route.as_ref());
         let request = Request {
             priority,
             tenant,
+            endpoint: Endpoint(if self.scenario.gate.without == Some(Mechanism::Endpoints) {
+                0
+            } else {
+                clients.endpoint
+            }),
             kind,
             tokens,
             class: clients.class,
@@ -247,7 +272,7 @@ impl<'a> Engine<'a> {
             ..Request::default()
         };
         let inbox = || self.decisions.envelope(attempt);
-        if let Admission::Decided(decision) = self.gate.admit(self.clock(), request, inbox) {
+        if let Admission::Decided(decision) = self.gates[gate].admit(self.clock(), request, inbox) {
             self.decide(attempt, decision);
         }
         if clients.timeout.is_finite() && self.is_pending(attempt) {
@@ -266,13 +291,19 @@ impl<'a> Engine<'a> {
         match (decision, self.open.get_mut(&attempt).filter(|_| is_pending)) {
             (Ok(mut permit), Some(open)) => {
                 self.report.attempts[attempt].would_refuse = matches!(permit.basis, Basis::Observed(_));
-                let stage = self.gate.stage(open.clients.priority, &mut permit);
+                let stage =
+                    self.gates[self.report.attempts[attempt].gate].stage(open.clients.priority, &mut permit);
                 open.permit = Some(permit);
                 self.report.attempts[attempt].stage = stage;
                 let work = open.clients.work.draw(&mut self.rng) * open.clients.brownout.powi(stage as i32);
-                self.service.submit(self.now, attempt, work, &mut self.rng);
+                match open.clients.wait.as_ref().map(|wait| wait.draw(&mut self.rng)) {
+                    Some(wait) => self.after(wait, Event::Submit(attempt, work.to_bits())),
+                    None => self.service.submit(self.now, attempt, work, &mut self.rng),
+                }
             }
-            (Ok(permit), None) => self.gate.complete(clock, permit, Outcome::Ignore),
+            (Ok(permit), None) => {
+                self.gates[self.report.attempts[attempt].gate].complete(clock, permit, Outcome::Ignore)
+            }
             (Err(refusal), Some(_)) => self.fail(attempt, Fate::Refused(refusal.reason)),
             (Err(_), None) => {}
         }
@@ -291,7 +322,7 @@ impl<'a> Engine<'a> {
             governed.time(self.now, self.now - self.report.attempts[attempt].sent);
         }
         if streams_for > 0.0 {
-            self.gate.promote(clock, permit, clock, outcome);
+            self.gates[self.report.attempts[attempt].gate].promote(clock, permit, clock, outcome);
             self.after(streams_for, Event::EndStream(attempt));
         } else {
             self.give_back(attempt, outcome);
@@ -310,7 +341,7 @@ impl<'a> Engine<'a> {
 
     fn give_back(&mut self, attempt: usize, outcome: Outcome) {
         if let Some(permit) = self.open.get_mut(&attempt).and_then(|open| open.permit.take()) {
-            self.gate.complete(self.clock(), permit, outcome);
+            self.gates[self.report.attempts[attempt].gate].complete(self.clock(), permit, outcome);
         }
     }
 

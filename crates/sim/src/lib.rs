@@ -18,5 +18,5 @@ pub mod valued;
 
 pub use autoscaling::{Autoscaler, Autoscaling};
 pub use report::{Attempt, Fate, Report, Span};
-pub use scenario::{Clients, Model, Phase, Scenario, Work};
+pub use scenario::{Clients, Model, Phase, Scenario, Slowdown, Work};
 pub use signals::{Measure, Signal};

@@ -19,6 +19,7 @@ pub enum Fate {
 #[derive(Clone, Debug)]
 pub struct Attempt {
     pub clients: &'static str,
+    pub gate: usize,
     /// Earlier than `sent` for a retry.
     pub first_sent: f64,
     pub sent: f64,
@@ -30,8 +31,17 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub(crate) fn new(clients: &'static str, first_sent: f64, sent: f64) -> Self {
-        Self { clients, first_sent, sent, ended: sent, fate: Fate::Pending, would_refuse: false, stage: 0 }
+    pub(crate) fn new(clients: &'static str, gate: usize, first_sent: f64, sent: f64) -> Self {
+        Self {
+            clients,
+            gate,
+            first_sent,
+            sent,
+            ended: sent,
+            fate: Fate::Pending,
+            would_refuse: false,
+            stage: 0,
+        }
     }
 
     pub(crate) fn end(&mut self, now: f64, fate: Fate) {
@@ -158,6 +168,11 @@ impl Span<'_> {
     /// The share of requests that were served inside the target.
     pub fn good_share(&self) -> f64 {
         self.good() / self.requests() as f64
+    }
+
+    /// The share of requests that were served within `seconds`.
+    pub fn goodput_share_within(&self, seconds: f64) -> f64 {
+        self.latencies().filter(|&latency| latency <= seconds).count() as f64 / self.requests() as f64
     }
 
     pub fn refused_share(&self) -> f64 {

@@ -1,6 +1,7 @@
 //! Describes a service and its clients over time.
 
 use std::f64::consts::PI;
+use std::ops::Range;
 use std::time::Duration;
 
 use alse_shed::{Kind, Outcome, Priority, RouteTerms, Settings, Target, Terms};
@@ -18,6 +19,8 @@ pub enum Model {
     Sharded,
     /// All requests share the workers, and each worker-count of excess wastes `contention` more of them.
     Thrashing { contention: f64 },
+    /// The workers poll for one lock with a growing back-off, so a newcomer is likelier to get it than one that has waited.
+    PolledLock,
 }
 
 /// A mix of lognormal service times.
@@ -57,13 +60,17 @@ pub struct Clients {
     /// How many requests arrive together.
     pub burst: u32,
     pub priority: Priority,
-    /// Requests are spread over this many tenant ids.
+    /// Requests are spread over this many tenant ids. With 0 they name no tenant.
     pub tenants: u32,
     pub terms: Option<Terms>,
     pub route: Option<RouteTerms>,
     pub tokens: u32,
     pub class: Option<u8>,
     pub kind: Kind,
+    /// Requests with the same number look alike to the gate.
+    pub endpoint: u64,
+    /// A wait that takes no worker, as for a dependency. It comes before the work.
+    pub wait: Option<Work>,
     pub work: Work,
     /// The share of its work that each brownout stage leaves.
     pub brownout: f64,
@@ -78,6 +85,11 @@ pub struct Clients {
 }
 
 impl Clients {
+    /// Requests that only wait, as cache hits do, and calls to a dead dependency.
+    pub fn waiting(name: &'static str, rate: f64, wait: Work) -> Self {
+        Self { wait: Some(wait), ..Self::new(name, rate, Work::around(0.0)) }
+    }
+
     pub fn new(name: &'static str, rate: f64, work: Work) -> Self {
         Self {
             name,
@@ -90,6 +102,8 @@ impl Clients {
             tokens: 0,
             class: None,
             kind: Kind::Call,
+            endpoint: 0,
+            wait: None,
             work,
             brownout: 1.0,
             outcome: Outcome::Success,
@@ -133,6 +147,20 @@ impl Phase {
     }
 }
 
+/// A time in which all work, begun or not, takes `factor` times as long.
+#[derive(Clone, Debug)]
+pub struct Slowdown {
+    pub seconds: Range<f64>,
+    pub factor: f64,
+}
+
+impl Slowdown {
+    /// The service stops, as for garbage collection.
+    pub fn pause(seconds: Range<f64>) -> Self {
+        Self { seconds, factor: f64::INFINITY }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub gate: Settings,
@@ -142,6 +170,9 @@ pub struct Scenario {
     pub autoscaling: Option<Autoscaling>,
     /// With one, the gate runs in ratio mode.
     pub signal: Option<Signal>,
+    pub slowdowns: Vec<Slowdown>,
+    /// Gates in front of the one service. Clients pick among them at random, and statuses are the first one's.
+    pub gates: usize,
     pub seed: u64,
 }
 
@@ -149,6 +180,15 @@ impl Scenario {
     /// A worker pool behind a gate with a p95 target of `target` seconds.
     pub fn new(target: f64, phases: impl Into<Vec<Phase>>) -> Self {
         let gate = Settings::new(Target::p95(Duration::from_secs_f64(target)));
-        Self { gate, model: Model::Pool, phases: phases.into(), autoscaling: None, signal: None, seed: 1 }
+        Self {
+            gate,
+            model: Model::Pool,
+            phases: phases.into(),
+            autoscaling: None,
+            signal: None,
+            slowdowns: Vec::new(),
+            gates: 1,
+            seed: 1,
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! The modelled service. Like most real ones, it finishes work whose client has gone.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 
 use rand::Rng;
 
@@ -9,6 +9,8 @@ use crate::Model;
 
 /// Past this many worker-counts of excess, thrashing gets no worse.
 const WORST_EXCESS: f64 = 20.0;
+/// The seconds between one poll for a lock and the next, as in SQLite.
+const BACKOFF: [f64; 12] = [0.001, 0.002, 0.005, 0.01, 0.015, 0.02, 0.025, 0.025, 0.025, 0.05, 0.05, 0.1];
 
 /// Orders non-negative floats, whose bits sort as they do, smallest first.
 pub(crate) fn soonest(time: f64) -> Reverse<u64> {
@@ -22,6 +24,7 @@ pub(crate) fn time_of(key: Reverse<u64>) -> f64 {
 pub(crate) struct Service {
     model: Model,
     workers: u32,
+    slowdown: f64,
     now: f64,
     /// The work that a job running since time zero would have had done.
     progress: f64,
@@ -29,14 +32,29 @@ pub(crate) struct Service {
     running: BinaryHeap<(Reverse<u64>, usize)>,
     queue: VecDeque<(usize, f64)>,
     shard_free_at: Vec<f64>,
+    /// Jobs that wait for the lock, with their work and the polls that they have made.
+    polling: BTreeMap<usize, (f64, usize)>,
+    locked_until: f64,
     /// Worker-seconds used since it was last taken.
     work: f64,
 }
 
 impl Service {
     pub fn new(model: Model) -> Self {
-        let (running, queue, shard_free_at) = Default::default();
-        Self { model, workers: 0, now: 0.0, progress: 0.0, running, queue, shard_free_at, work: 0.0 }
+        let (running, queue, shard_free_at, polling, locked_until) = Default::default();
+        Self {
+            model,
+            workers: 0,
+            slowdown: 1.0,
+            now: 0.0,
+            progress: 0.0,
+            running,
+            queue,
+            shard_free_at,
+            polling,
+            locked_until,
+            work: 0.0,
+        }
     }
 
     pub fn resize(&mut self, now: f64, workers: u32) {
@@ -46,12 +64,17 @@ impl Service {
         self.start_queued();
     }
 
+    pub fn slow_down(&mut self, now: f64, factor: f64) {
+        self.advance(now);
+        self.slowdown = factor;
+    }
+
     pub fn submit(&mut self, now: f64, job: usize, work: f64, rng: &mut impl Rng) {
         self.advance(now);
         match self.model {
             // An instant answer, such as a rejected token, needs no worker.
             _ if work == 0.0 => self.running.push((soonest(self.progress), job)),
-            Model::Pool => {
+            Model::Pool | Model::PolledLock => {
                 self.queue.push_back((job, work));
                 self.start_queued();
             }
@@ -64,15 +87,29 @@ impl Service {
         }
     }
 
+    fn poll(&mut self, job: usize, work: f64, polls: usize) {
+        if self.locked_until <= self.progress {
+            self.locked_until = self.progress + work;
+            self.running.push((soonest(self.locked_until), job));
+        } else {
+            self.polling.insert(job, (work, polls + 1));
+            self.running.push((soonest(self.progress + BACKOFF[polls.min(BACKOFF.len() - 1)]), job));
+        }
+    }
+
     pub fn next_finish(&self) -> Option<f64> {
-        let &(ends, _) = self.running.peek()?;
+        let &(ends, _) = self.running.peek().filter(|_| self.slowdown.is_finite())?;
         Some(self.now + (time_of(ends) - self.progress).max(0.0) / self.speed())
     }
 
-    /// Ends the job that `next_finish` spoke of.
+    /// Ends the job that `next_finish` spoke of, unless that was only its next poll.
     pub fn finish(&mut self, now: f64) -> Option<usize> {
         self.advance(now);
         let (_, job) = self.running.pop()?;
+        if let Some((work, polls)) = self.polling.remove(&job) {
+            self.poll(job, work, polls);
+            return None;
+        }
         self.start_queued();
         Some(job)
     }
@@ -90,7 +127,10 @@ impl Service {
         while self.running.len() < self.workers as usize
             && let Some((job, work)) = self.queue.pop_front()
         {
-            self.running.push((soonest(self.progress + work), job));
+            match self.model {
+                Model::PolledLock => self.poll(job, work, 0),
+                _ => self.running.push((soonest(self.progress + work), job)),
+            }
         }
     }
 
@@ -101,8 +141,8 @@ impl Service {
     }
 
     fn speed(&self) -> f64 {
-        let Model::Thrashing { contention } = self.model else { return 1.0 };
+        let Model::Thrashing { contention } = self.model else { return 1.0 / self.slowdown };
         let excess = (self.running.len() as f64 / f64::from(self.workers)).max(1.0);
-        1.0 / excess / (1.0 + contention * (excess - 1.0).min(WORST_EXCESS))
+        1.0 / self.slowdown / excess / (1.0 + contention * (excess - 1.0).min(WORST_EXCESS))
     }
 }

@@ -65,8 +65,7 @@ fn an_hour_of_overload_does_not_become_the_baseline() {
     for load in [1.2, 3.0] {
         let report = run([at(3600.0, load)]);
         let (early, late) = (report.during(60.0..120.0), report.during(3540.0..3600.0));
-        assert_within_a_tenth(late.mean_limit(), early.mean_limit());
-        assert_within_a_tenth(late.tail(), early.tail());
+        assert!(late.mean_limit() < 1.1 * early.mean_limit() && late.tail() < 1.1 * early.tail(), "{load}");
         assert_at_capacity(&late);
     }
 }

@@ -2,14 +2,14 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use http::{HeaderMap, Request, Response, header::SEC_WEBSOCKET_KEY};
-use http_body_util::{BodyExt, Channel};
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, Channel, StreamBody};
+use hyper::body::{Frame, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
@@ -21,11 +21,16 @@ use tokio_tungstenite::tungstenite::{handshake::derive_accept_key, protocol::Rol
 
 use crate::{Body, body};
 
+static LARGE: LazyLock<Vec<u8>> = LazyLock::new(|| vec![0; 32 << 20]);
+
 /// | Path | Answer |
 /// |---|---|
 /// | `/echo` | the request's body and trailers, as they come |
-/// | `/hold` | nothing until [`release`](Self::release) |
+/// | `/hold`, `/hold/watch` | nothing until [`release`](Self::release) |
 /// | `/events`, `/download` | one chunk, and another after the release |
+/// | `/pkg.Service/Watch` | gRPC headers, and no message until the release |
+/// | `/upload` | the length of the request's body, once all of it has come |
+/// | `/large` | more than a socket's buffers hold |
 /// | `/cut` | one chunk, and after the release a broken connection |
 /// | `/crash` | a broken connection |
 /// | `/busy` | the service's own 503 |
@@ -100,13 +105,26 @@ async fn answer(request: Request<Incoming>, state: Arc<State>) -> io::Result<Res
         "/echo" => response
             .header("trailer", "x-checksum")
             .body(request.into_body().map_err(io::Error::other).boxed()),
-        "/hold" => {
+        "/hold" | "/hold/watch" => {
             state.held.fetch_add(1, SeqCst);
             state.until_released().await;
             response.body(body("released"))
         }
         "/events" => response.header("content-type", "text/event-stream").body(two_chunks(state, true)),
         "/download" => response.body(two_chunks(state, true)),
+        "/pkg.Service/Watch" => {
+            state.held.fetch_add(1, SeqCst);
+            let message = stream::once(async move {
+                state.until_released().await;
+                Ok(Frame::data(Bytes::from_static(&[0; 5])))
+            });
+            response.header("content-type", "application/grpc").body(BodyExt::boxed(StreamBody::new(message)))
+        }
+        "/upload" => {
+            let upload = request.into_body().collect().await.map_err(io::Error::other)?;
+            response.body(body(upload.to_bytes().len().to_string()))
+        }
+        "/large" => response.body(body(&LARGE[..])),
         "/cut" => response.body(two_chunks(state, false)),
         "/crash" => return Err(io::Error::other("crashed")),
         "/busy" => response.status(503).header("retry-after", "77").body(body("our own words")),

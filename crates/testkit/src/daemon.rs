@@ -129,13 +129,26 @@ impl Daemon {
         refusals
     }
 
-    /// Fills every slot with requests to a [`Backend`](crate::Backend)'s `/hold`. They leave when dropped.
+    /// Fills a limit that was set by hand with requests to a [`Backend`](crate::Backend)'s `/hold`, until the gate
+    /// refuses some. They leave when dropped.
     pub async fn saturate(&self) -> JoinSet<Answer> {
         let mut holders = JoinSet::new();
-        eventually("the limit collapses under requests that are never answered", async || {
+        eventually("a request is refused", async || {
             let client = self.client.clone();
             holders.spawn(async move { client.get("/hold").await });
-            self.gate("in_flight").await > self.gate("limit").await
+            holders.try_join_next().is_some_and(|answer| answer.unwrap().status == 429)
+        })
+        .await;
+        holders
+    }
+
+    /// Sends requests that are never answered until an adaptive limit has given up on the service.
+    pub async fn until_it_probes(&self) -> JoinSet<Answer> {
+        let mut holders = JoinSet::new();
+        eventually("the gate only probes", async || {
+            let client = self.client.clone();
+            holders.spawn(async move { client.get("/hold").await });
+            self.status().await["gate"]["limit_activity"] == "probing"
         })
         .await;
         holders

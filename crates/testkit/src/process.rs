@@ -95,6 +95,15 @@ impl Process {
 
 pub fn signal(name: &str, process: u32) {
     assert!(Command::new("sh").args(["-c", &format!("kill -{name} {process}")]).status().unwrap().success());
+    // A process goes on working until one of its threads is scheduled and takes the signal.
+    let is_running = || {
+        fs::read_to_string(format!("/proc/{process}/status")).is_ok_and(|status| {
+            status.lines().any(|line| ["State:\tR", "State:\tS"].iter().any(|state| line.starts_with(state)))
+        })
+    };
+    while name == "STOP" && is_running() {
+        std::thread::yield_now();
+    }
 }
 
 impl Log {

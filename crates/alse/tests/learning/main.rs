@@ -77,7 +77,7 @@ async fn a_bad_model_is_refused_by_name_and_the_pi_controller_runs() {
     let alse =
         Daemon::start(ALSE, Backend::start().await.address, &engine(&model).replace("limit = 2", "")).await;
     alse.until_logged("the PI controller runs in place of the engine", 1).await;
-    drop(alse.saturate().await);
+    drop(alse.until_it_probes().await);
 }
 
 #[test]

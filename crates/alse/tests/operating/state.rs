@@ -51,8 +51,8 @@ async fn sealed_state_opens_and_altered_or_newer_state_is_named_and_kept() {
     ] {
         site.write("state", stored);
         let alse = gate(&site, config).await;
-        let _holders = alse.saturate().await;
         eventually(words, async || alse.status().await["failing"]["state"].to_string().contains(words)).await;
+        let _holders = alse.until_it_probes().await;
         assert_eq!(fs::read(site.path("state")).unwrap(), stored);
     }
 }

@@ -53,7 +53,7 @@ async fn a_full_disk_stalls_nothing_and_its_gap_is_counted_and_marked() {
 
 #[tokio::test]
 async fn drift_against_a_tenant_is_a_metric() {
-    let (_backend, alse) = start("[gate]\ntarget_p95 = '200ms'\naudit = 'audit.jsonl'").await;
+    let (_backend, alse) = start("[gate]\ntarget_p95 = '200ms'\nlimit = 4\naudit = 'audit.jsonl'").await;
     for _ in 0..20 {
         alse.client.get_with("/", &[("x-tenant-id", "early")]).await;
     }

@@ -3,7 +3,7 @@
 use alse_testkit::{Daemon, eventually};
 use tokio::task::JoinSet;
 
-use crate::{TIGHT, start};
+use crate::{PINNED, TIGHT, start};
 
 const SNAPSHOTS: &str = "audit = 'audit.jsonl'\nroute = [{ path = '/page', snapshot = '1h' }]\n";
 
@@ -21,7 +21,7 @@ async fn served(alse: &Daemon, path: &str, headers: &[(&str, &str)]) -> String {
 
 #[tokio::test]
 async fn a_snapshot_answers_only_the_same_tenant_with_the_same_credentials() {
-    let (_backend, alse) = start(&format!("{TIGHT}{SNAPSHOTS}")).await;
+    let (_backend, alse) = start(&format!("{PINNED}{SNAPSHOTS}")).await;
     let own = [("x-tenant-id", "a"), ("authorization", "Bearer 1"), ("cookie", "s=1"), ("x-api-key", "1")];
     let page = served(&alse, "/page", &own).await;
     let _holders = alse.saturate().await;
@@ -43,7 +43,7 @@ async fn a_snapshot_answers_only_the_same_tenant_with_the_same_credentials() {
 
 #[tokio::test]
 async fn a_snapshot_respects_vary_no_store_and_set_cookie() {
-    let (_backend, alse) = start(&format!("{TIGHT}{SNAPSHOTS}")).await;
+    let (_backend, alse) = start(&format!("{PINNED}{SNAPSHOTS}")).await;
     let never = [
         "/page?cache-control=no-store",
         "/page?cache-control=private",
@@ -67,7 +67,7 @@ async fn a_snapshot_respects_vary_no_store_and_set_cookie() {
 
 #[tokio::test]
 async fn a_snapshot_that_is_too_old_is_not_given() {
-    let (_backend, alse) = start(&format!("{TIGHT}route = [{{ path = '/page', snapshot = '1ms' }}]")).await;
+    let (_backend, alse) = start(&format!("{PINNED}route = [{{ path = '/page', snapshot = '1ms' }}]")).await;
     served(&alse, "/page", &[]).await;
     let _holders = alse.saturate().await;
     assert_eq!(alse.client.get("/page").await.status, 429);

@@ -9,12 +9,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
-use crate::{GENEROUS, TIGHT, in_front_of, start};
+use crate::{GENEROUS, PINNED, in_front_of, start};
 
 #[tokio::test]
 async fn cancels_and_resets_at_every_stage_leave_nothing_in_flight() {
     for protocol in ["http1", "http2"] {
-        let (backend, alse) = start(&format!("upstream_protocol = '{protocol}'\n{TIGHT}")).await;
+        let (backend, alse) = start(&format!("upstream_protocol = '{protocol}'\n{PINNED}")).await;
         assert_eq!(alse.client.get("/crash").await.status, 502);
         let cut = alse.client.open(Request::get("/cut").body(body("")).unwrap()).await;
         let mut left_during_download =

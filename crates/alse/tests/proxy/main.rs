@@ -10,6 +10,7 @@ mod machine;
 mod policy;
 mod reload;
 mod shedding;
+mod slowness;
 mod transparency;
 
 use std::net::SocketAddr;
@@ -20,6 +21,8 @@ const ALSE: &str = env!("CARGO_BIN_EXE_alse");
 /// So long that nothing is refused or promoted, however slow the machine.
 const GENEROUS: &str = "[gate]\ntarget_p95 = '10min'\n";
 const TIGHT: &str = "[gate]\ntarget_p95 = '200ms'\n";
+/// For tests of what a refusal looks like: an adaptive limit lets some requests through whatever happens.
+const PINNED: &str = "[gate]\ntarget_p95 = '200ms'\nlimit = 4\n";
 
 async fn in_front_of(upstream: SocketAddr, config: &str) -> Daemon {
     Daemon::start(ALSE, upstream, config).await

@@ -5,7 +5,7 @@ use http::Request;
 use http_body_util::BodyExt;
 use tokio::task::JoinSet;
 
-use crate::{GENEROUS, TIGHT, start};
+use crate::{GENEROUS, PINNED, TIGHT, start};
 
 #[tokio::test]
 async fn each_tenant_of_a_tier_has_its_quota_and_may_override_it() {
@@ -48,7 +48,7 @@ async fn headers_count_only_from_trusted_networks() {
 #[tokio::test]
 async fn a_route_sets_priority_or_is_exempt() {
     let routes = "route = [{ path = '/batch', priority = 'low' }, { path = '/free', methods = ['get'], exempt = true }]";
-    let (_backend, alse) = start(&format!("{TIGHT}{routes}")).await;
+    let (_backend, alse) = start(&format!("{PINNED}{routes}")).await;
     let _holders = alse.saturate().await;
     assert_eq!(alse.client.get("/free/1").await.status, 200);
     assert_eq!(alse.client.post("/free/1", "").await.status, 429);

@@ -7,11 +7,11 @@ use futures_util::future::join_all;
 use http::Request;
 use http_body_util::BodyExt;
 
-use crate::{GENEROUS, TIGHT, start};
+use crate::{GENEROUS, PINNED, TIGHT, start};
 
 #[tokio::test]
 async fn a_refusal_is_429_with_a_reason_and_a_jittered_wait() {
-    let (_backend, alse) = start(TIGHT).await;
+    let (_backend, alse) = start(PINNED).await;
     let _holders = alse.saturate().await;
     let headers = [("x-tenant-id", "acme"), ("x-priority", "LOW")];
     let answers = join_all((0..40).map(|_| alse.client.get_with("/", &headers))).await;
@@ -35,7 +35,7 @@ async fn a_refusal_is_429_with_a_reason_and_a_jittered_wait() {
 
 #[tokio::test]
 async fn a_grpc_refusal_is_trailers_only_with_a_pushback() {
-    let (_backend, alse) = start(TIGHT).await;
+    let (_backend, alse) = start(PINNED).await;
     let _holders = alse.saturate().await;
     let call = Request::post("/pkg.Service/Method").header("content-type", "application/grpc+proto");
     let response = Client::http2(alse.address).open(call.body(body(vec![0; 5])).unwrap()).await;
@@ -47,7 +47,7 @@ async fn a_grpc_refusal_is_trailers_only_with_a_pushback() {
 
 #[tokio::test]
 async fn a_refusal_comes_before_the_upload() {
-    let (_backend, alse) = start(TIGHT).await;
+    let (_backend, alse) = start(PINNED).await;
     let head = "POST /echo HTTP/1.1\r\nhost: h\r\ncontent-length: 1000000\r\nexpect: 100-continue\r\n\r\n";
     assert!(Raw::send(alse.address, head).await.head().await.starts_with("HTTP/1.1 100"));
     let _holders = alse.saturate().await;
@@ -56,7 +56,7 @@ async fn a_refusal_comes_before_the_upload() {
 
 #[tokio::test]
 async fn health_paths_pass_a_full_gate() {
-    let (_backend, alse) = start(&format!("{TIGHT}health_paths = ['/healthz']")).await;
+    let (_backend, alse) = start(&format!("{PINNED}health_paths = ['/healthz']")).await;
     let _holders = alse.saturate().await;
     assert_eq!(alse.client.get("/healthz?full").await.status, 200);
     assert_eq!(alse.client.get("/healthz/../work").await.status, 429);

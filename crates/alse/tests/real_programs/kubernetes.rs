@@ -131,13 +131,15 @@ pub async fn leaders() {
     cluster.until_replicas("api", 12).await;
     assert_eq!(writes(&second), writes_before);
 
+    let is_accounted_for = async || {
+        cluster.deployment("api").await.1 == [&first, &second, &third].map(writes).iter().sum::<i64>()
+    };
+    // A write is logged after it has taken effect.
+    eventually("the leader has logged its write", &is_accounted_for).await;
     third.terminate();
     until_leading(&second).await;
     world.need(2);
     eventually("it shrinks", async || cluster.deployment("api").await.0 <= 4).await;
-    let is_accounted_for = async || {
-        cluster.deployment("api").await.1 == [&first, &second, &third].map(writes).iter().sum::<i64>()
-    };
     eventually("each change was one leader's", is_accounted_for).await;
 }
 

@@ -10,6 +10,7 @@ use tempfile::NamedTempFile;
 use crate::{ALSE, check_metrics, stdout_of};
 
 const GENEROUS: &str = "[gate]\ntarget_p95 = '10min'";
+const PINNED: &str = "[gate]\ntarget_p95 = '200ms'\nlimit = 4";
 
 pub async fn curl() {
     let backend = Backend::start().await;
@@ -54,7 +55,7 @@ pub async fn grpc() {
 
 pub async fn grpc_refusal() {
     let backend = Backend::start().await;
-    let alse = Daemon::start(ALSE, backend.address, "[gate]\ntarget_p95 = '200ms'").await;
+    let alse = Daemon::start(ALSE, backend.address, PINNED).await;
     let _holders = alse.saturate().await;
     let complaint =
         String::from_utf8(etcdctl(&alse, &["put", "key", "one"]).output().unwrap().stderr).unwrap();
@@ -63,7 +64,7 @@ pub async fn grpc_refusal() {
 
 pub async fn promtool() {
     let backend = Backend::start().await;
-    let alse = Daemon::start(ALSE, backend.address, "[gate]\ntarget_p95 = '200ms'").await;
+    let alse = Daemon::start(ALSE, backend.address, PINNED).await;
     check_metrics(&alse.admin).await;
     let _holders = alse.saturate().await;
     assert_eq!(alse.client.get_with("/", &[("x-tenant-id", r#"a"} 9 \n{ü"#)]).await.status, 429);

@@ -44,7 +44,7 @@ pub async fn state() {
     alse_testkit::signal("STOP", alse.id());
     redis.write("keys", &"b".repeat(64));
     let (alse, before) = (alse.restart().await, stored());
-    let holders = alse.saturate().await;
+    let holders = alse.until_it_probes().await;
     assert!(alse.status().await["failing"]["state"].as_str().unwrap().contains("a key that is not in"));
     assert_eq!(stored(), before);
     drop(holders);

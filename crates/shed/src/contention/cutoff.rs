@@ -16,12 +16,17 @@ const FORGOTTEN_BELOW: f64 = 0.05;
 const FLOWS_PER_TICK: usize = 64;
 /// Chance alone may cost a tenant that is just under its share this much of its requests.
 const CHANCE_REFUSALS: f64 = 0.15;
+/// A flow is protected if it would be served in full from this share of the capacity.
+const SAFE_SHARE: f64 = 0.9;
+const LEEWAY: f64 = 2.0;
 const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
 
 #[derive(Debug, Default)]
 pub(super) struct CutOff {
     flows: FxHashMap<Flow, Demand>,
     line: Option<Line>,
+    /// Flows above it are protected.
+    safe_line: Option<Line>,
     /// The work that is let in, in the units of `Demand::work`.
     admitted: f64,
     mean_cost: Option<f64>,
@@ -41,6 +46,7 @@ struct Demand {
     refused: f64,
     /// Fades as `requests` does.
     refusals: f64,
+    is_protected: bool,
 }
 
 impl Demand {
@@ -61,6 +67,13 @@ struct Line {
     reason: Reason,
 }
 
+impl Line {
+    fn covers(&self, flow: Flow, demand: &Demand, leeway: f64) -> bool {
+        flow.rank < self.rank
+            || (flow.rank == self.rank && demand.work() <= leeway * self.level * demand.weight)
+    }
+}
+
 pub(super) struct Verdict {
     pub refusal: Option<Reason>,
     pub share_of_slots: f64,
@@ -72,7 +85,10 @@ impl CutOff {
         let demand = self.flows.entry(flow).or_default();
         demand.requests += 1.0;
         (demand.cost, demand.weight, demand.max_shed) = (cost, terms.weight, terms.max_shed);
+        demand.is_protected |=
+            demand.requests == 1.0 && self.safe_line.is_some_and(|line| line.covers(flow, demand, 1.0));
         let (allowed, reason) = match self.line {
+            _ if demand.is_protected => (demand.work(), Reason::Overload),
             Some(line) if flow.rank == line.rank => (line.level * demand.weight, line.reason),
             Some(line) if flow.rank.priority > line.rank.priority => (0.0, Reason::Priority),
             Some(line) if flow.rank > line.rank => (0.0, Reason::Overload),
@@ -100,13 +116,18 @@ impl CutOff {
         demand.refused > 0.0
     }
 
+    /// Whether the flow is well inside what its rank and its share entitle it to, so that others must give way.
+    pub fn protects(&self, flow: Flow) -> bool {
+        self.flows.get(&flow).is_some_and(|demand| demand.is_protected)
+    }
+
     /// What an offered request costs, over what a served one does.
     pub fn mean_cost(&self) -> f64 {
         self.mean_cost.unwrap_or(1.0)
     }
 
-    /// `elapsed` is a share of the time that ends an overload.
-    pub fn tick(&mut self, elapsed: f64, ratio: f64) {
+    /// `elapsed` is a share of the time that ends an overload, and `carried` is capacity over demand.
+    pub fn tick(&mut self, elapsed: f64, ratio: f64, carried: f64) {
         self.elapsed += elapsed;
         self.ticks += 1;
         if self.ticks * FLOWS_PER_TICK < self.flows.len() {
@@ -126,15 +147,21 @@ impl CutOff {
         let requests: f64 = self.flows.values().map(|demand| demand.requests).sum();
         self.mean_cost = (requests > 0.0).then(|| work / requests);
         self.admitted = work * (1.0 - ratio);
-        self.line = if ratio > 0.0 { self.draw_line() } else { None };
+        self.line = if ratio > 0.0 { self.draw_line(self.admitted) } else { None };
+        self.safe_line = self.draw_line(work * carried.min(1.0) * SAFE_SHARE).filter(|_| carried > 0.0);
+        for (flow, demand) in &mut self.flows {
+            // A small flow's demand is noisy, so once it is protected it has to be well over the line to lose that.
+            let leeway = if demand.is_protected && demand.work() < work / 3.0 { LEEWAY } else { 1.0 };
+            demand.is_protected = self.safe_line.is_some_and(|line| line.covers(*flow, demand, leeway));
+        }
     }
 
     /// Floors are served first, and what is left rises like water over each rank in turn.
-    fn draw_line(&self) -> Option<Line> {
+    fn draw_line(&self, admitted: f64) -> Option<Line> {
         let mut flows: Vec<(Rank, &Demand)> =
             self.flows.iter().map(|(flow, demand)| (flow.rank, demand)).collect();
         flows.sort_unstable_by_key(|&(rank, _)| rank);
-        let mut left = self.admitted - flows.iter().map(|(_, demand)| demand.floor()).sum::<f64>();
+        let mut left = admitted - flows.iter().map(|(_, demand)| demand.floor()).sum::<f64>();
         for peers in flows.chunk_by(|a, b| a.0 == b.0) {
             let (rank, highest) = (peers[0].0, flows[0].0);
             let reason = match (peers.len(), rank.priority > highest.priority) {

@@ -17,8 +17,11 @@ use self::promises::Promises;
 use self::queue::{Entry, Patience, Queue};
 use self::ratio::ShedRatio;
 pub(crate) use self::throttle::Throttle;
+use crate::detector::CHANCE_BACKLOG;
 use crate::slots::Slots;
-use crate::{Basis, Memory, Permit, Priority, Progress, Reason, Request, Target, Waiter};
+use crate::{
+    Basis, Mechanism, Memory, Permit, Priority, Progress, Reason, Request, Settings, Target, Waiter,
+};
 
 /// The longest wait, in targets, of a flow that is being cut off, of any other, and of a lineage that is
 /// under way.
@@ -29,11 +32,12 @@ const COSTLY_WAIT: f64 = 2.0;
 const LEAST_WAIT: f64 = 0.1;
 /// The queue's delay in overload, as a share of the short wait.
 const AIM_OF_SHORT_WAIT: f64 = 1.0 / 3.0;
-/// While the limit is growing, the queue may be this many times what today's limit could serve in time.
-const GROWTH_CREDIT: f64 = 4.0;
 /// Overload ends after this many targets, or this many served requests if that is longer, with no refusal.
 const CALM_TARGETS: f64 = 3.0;
 const CALM_REQUESTS: f64 = 50.0;
+/// Protected requests may pass the limit at this share of capacity, and this many at once.
+const PASSING_SHARE: f64 = 0.5;
+const SAVED_PASSES: f64 = 3.0;
 /// Chance alone fills a queue this far.
 const CHANCE_WAITERS: f64 = 4.0;
 
@@ -69,15 +73,38 @@ impl From<&Request<'_>> for Flow {
 pub(crate) struct Conditions {
     /// Requests that can be served.
     pub capacity: f64,
-    /// The limit is on its way up, so it says little of capacity.
-    pub growing: bool,
+    /// Requests that are being served, which can be more just after the limit has fallen.
+    pub throughput: f64,
+    pub may_refuse: bool,
+    pub protects: bool,
+    /// A limit that was set by hand is not passed for the sake of a protected request.
+    pub is_pinned: bool,
+    pub recovery: Duration,
     /// How long a request can wait and still meet the target.
     pub slack: f64,
     pub max_shed: f64,
-    /// Requests that took a slot since the last tick.
-    pub admitted: u32,
+    /// Requests since the last tick.
+    pub arrivals: f64,
     /// When only observing: the requests in flight past the limit, which stand in for the queue.
     pub observed_excess: Option<u32>,
+}
+
+impl Conditions {
+    /// Before anything has been measured.
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            capacity: f64::INFINITY,
+            throughput: 0.0,
+            may_refuse: false,
+            protects: settings.uses(Mechanism::Protection),
+            is_pinned: settings.limit.is_some(),
+            recovery: settings.recovery(),
+            slack: 1.0,
+            max_shed: settings.max_shed,
+            arrivals: 0.0,
+            observed_excess: None,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -95,23 +122,21 @@ pub(crate) struct Contention<W> {
     /// While overloaded, the time in targets since the last refusal.
     since_refusal: Option<f64>,
     refusals: u32,
+    /// A cumulative sum of how far critical work has exceeded capacity, in requests.
+    critical_excess: f64,
+    /// How many protected requests may pass the limit now.
+    passes: f64,
     /// Since the last tick: requests refused on arrival or queued, less those given a slot from the queue.
     unadmitted: i64,
 }
 
 impl<W: Waiter> Contention<W> {
-    pub fn new(Target { percentile, latency: target }: Target) -> Self {
+    pub fn new(settings: &Settings) -> Self {
+        let Target { percentile, latency: target } = settings.target;
         Self {
             promises: Promises::new(percentile),
             target,
-            conditions: Conditions {
-                capacity: f64::INFINITY,
-                growing: true,
-                slack: 1.0,
-                max_shed: 1.0,
-                admitted: 0,
-                observed_excess: None,
-            },
+            conditions: Conditions::new(settings),
             queue: Queue::new(),
             ratio: ShedRatio::new(target),
             cutoff: CutOff::default(),
@@ -120,6 +145,8 @@ impl<W: Waiter> Contention<W> {
             room: f64::INFINITY,
             since_refusal: None,
             refusals: 0,
+            critical_excess: 0.0,
+            passes: 0.0,
             unadmitted: 0,
         }
     }
@@ -150,6 +177,7 @@ impl<W: Waiter> Contention<W> {
     ) -> Result<(), Reason> {
         let (flow, terms) = (Flow::from(request), request.terms());
         self.unadmitted += 1;
+        self.critical_excess += if request.priority == Priority::Critical { cost } else { 0.0 };
         let verdict = self.cutoff.offer(flow, cost, terms);
         if let Some(reason) = verdict.refusal.filter(|_| !self.spares(flow, &verdict)) {
             if self.cutoff.mark_refused(flow, reason) {
@@ -182,6 +210,9 @@ impl<W: Waiter> Contention<W> {
     /// One that was not cut off before keeps more, since chance alone may have put it over the line.
     fn spares(&self, flow: Flow, verdict: &Verdict) -> bool {
         let ahead = f64::from(self.queue.len_through(flow.rank));
+        if self.shields_critical(flow) {
+            return true;
+        }
         match flow.rank.progress {
             Progress::Costly => return ahead < self.conditions.capacity * COSTLY_WAIT / 2.0,
             Progress::Begun => return ahead < self.room,
@@ -189,8 +220,23 @@ impl<W: Waiter> Contention<W> {
         }
         let spared =
             verdict.share_of_slots * if verdict.lately_refused { self.reserve } else { self.room / 2.0 };
-        let spared_in_all = if spared < 1.0 { self.room.min(2.0 * self.reserve) } else { self.room };
+        let spared_in_all = if spared < 1.0 { self.room.min(1.5 * self.reserve) } else { self.room };
         ahead < spared_in_all && f64::from(self.queue.len_of(flow)) < spared
+    }
+
+    /// A critical request is not refused unless critical work alone is more than the service can do.
+    fn shields_critical(&self, flow: Flow) -> bool {
+        self.conditions.protects
+            && flow.rank.priority == Priority::Critical
+            && self.critical_excess < self.chance_excess()
+    }
+
+    fn chance_excess(&self) -> f64 {
+        self.room + 2.0 * CHANCE_BACKLOG
+    }
+
+    fn calm_after(&self) -> f64 {
+        CALM_TARGETS.max(CALM_REQUESTS / self.conditions.capacity)
     }
 
     fn own_patience(&self, permit: &Permit, progress: Progress) -> Option<Patience> {
@@ -219,11 +265,11 @@ impl<W: Waiter> Contention<W> {
     }
 
     /// Hands a slot that the caller has taken to the next waiter. False if none wanted it.
-    pub fn serve_next(&mut self, now: Duration) -> bool {
+    pub fn serve_next(&mut self, now: Duration, slots: &Slots) -> bool {
         while let Some(entry) = self.queue.pop(now, self.patience) {
             if entry.is_past_deadline(now) {
                 entry.refuse(Reason::Deadline, self.retry_after());
-            } else if entry.grant(now, Basis::Queued) {
+            } else if entry.grant(now, Basis::Queued, slots) {
                 self.unadmitted -= 1;
                 return true;
             }
@@ -242,14 +288,18 @@ impl<W: Waiter> Contention<W> {
         self.room = (capacity * long_wait).max(1.0);
         let (queued, elapsed) = (self.waiting(), dt.div_duration_f64(self.target));
 
-        let calm_after = CALM_TARGETS.max(CALM_REQUESTS / capacity);
-        self.since_refusal = if queued > self.bearable() {
-            Some(0.0)
-        } else {
-            self.since_refusal.map(|since| since + elapsed).filter(|&since| since < calm_after)
+        let calm_after = self.calm_after();
+        self.since_refusal = match self.may_refuse() {
+            true if queued > self.room => Some(0.0),
+            true => self.since_refusal.map(|since| since + elapsed).filter(|&since| since < calm_after),
+            false => None,
         };
-        let arrived = i64::from(conditions.admitted) + std::mem::take(&mut self.unadmitted);
-        self.ratio.count_arrivals(elapsed, arrived as f64, capacity);
+        let able = capacity.max(conditions.throughput);
+        self.critical_excess =
+            (self.critical_excess - able * elapsed).min(1.5 * self.chance_excess()).max(0.0);
+        let earned = PASSING_SHARE * capacity * elapsed;
+        self.passes = if conditions.is_pinned { 0.0 } else { self.passes.min(SAVED_PASSES) + earned };
+        self.ratio.count_arrivals(elapsed, conditions.arrivals, capacity);
         let is_overruled = self.expire(now, slots);
         if self.is_overloaded() {
             // A gate that only observes cannot move its queue, so it has nothing to feed back.
@@ -259,22 +309,45 @@ impl<W: Waiter> Contention<W> {
         } else {
             self.ratio.rest();
         }
-        self.cutoff.tick(elapsed / calm_after, self.ratio.value());
+        let carried = if conditions.protects { able / self.cutoff.mean_cost() / self.offered() } else { 0.0 };
+        self.cutoff.tick(elapsed / calm_after, self.ratio.value(), carried);
         is_overruled
     }
 
     fn expire(&mut self, now: Duration, slots: &Slots) -> bool {
         let mut is_overruled = false;
-        for entry in self.queue.expire(now, self.patience) {
-            if entry.is_past_deadline(now) {
-                entry.refuse(Reason::Deadline, self.retry_after());
-            } else if entry.is_sheltered {
+        let is_protected = |flow| self.cutoff.protects(flow) || self.shields_critical(flow);
+        let mut protected: Vec<Flow> = self.queue.flows().filter(|&flow| is_protected(flow)).collect();
+        for &flow in &protected {
+            while self.passes >= 1.0
+                && let Some(entry) = self.queue.pop_overdue(flow, now, self.patience)
+            {
                 slots.overdraw();
-                if entry.grant(now, Basis::Ceiling) {
-                    (self.unadmitted, self.since_refusal, is_overruled) =
-                        (self.unadmitted - 1, Some(0.0), true);
+                if entry.grant(now, Basis::Queued, slots) {
+                    (self.passes, self.unadmitted) = (self.passes - 1.0, self.unadmitted - 1);
                 } else {
                     slots.free();
+                }
+            }
+        }
+        protected.sort_unstable();
+        let is_few = self.waiting() < CHANCE_BACKLOG + if self.room.is_finite() { self.room } else { 0.0 };
+        let Conditions { may_refuse, is_pinned, recovery, .. } = self.conditions;
+        let is_spared = |flow: Flow| !may_refuse || protected.binary_search(&flow).is_ok();
+        let wait_of = |flow: Flow| is_spared(flow).then_some(if is_few { recovery } else { 4 * recovery });
+        for (flow, entry) in self.queue.expire(now, self.patience, wait_of) {
+            let is_entitled = is_spared(flow) && is_few && !is_pinned;
+            if entry.is_past_deadline(now) {
+                entry.refuse(Reason::Deadline, self.retry_after());
+            } else if is_entitled || entry.is_sheltered {
+                slots.overdraw();
+                if !entry.grant(now, if is_entitled { Basis::Queued } else { Basis::Ceiling }, slots) {
+                    slots.free();
+                    continue;
+                }
+                self.unadmitted -= 1;
+                if !is_entitled {
+                    (self.since_refusal, is_overruled) = (Some(0.0), true);
                 }
             } else if entry.refuse(Reason::QueueTimeout, self.retry_after()) {
                 self.note_refusal();
@@ -299,8 +372,18 @@ impl<W: Waiter> Contention<W> {
         self.conditions.observed_excess.unwrap_or(self.queue.len()).into()
     }
 
-    fn bearable(&self) -> f64 {
-        self.room * if self.conditions.growing { GROWTH_CREDIT } else { 1.0 }
+    pub fn may_refuse(&self) -> bool {
+        self.conditions.may_refuse
+    }
+
+    /// Requests since the last call, given how many of them took a slot.
+    pub fn take_arrivals(&mut self, admitted: u32) -> f64 {
+        (i64::from(admitted) + std::mem::take(&mut self.unadmitted)) as f64
+    }
+
+    /// What an offered request costs, over what a served one does.
+    pub fn mean_cost(&self) -> f64 {
+        self.cutoff.mean_cost()
     }
 
     /// The queue over what could still be served in time.

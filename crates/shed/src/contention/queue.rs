@@ -6,6 +6,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::{Flow, Rank};
+use crate::slots::Slots;
 use crate::{Basis, Permit, Reason, Refusal, Waiter};
 
 const MAX_WAITERS: u32 = 10_000;
@@ -33,11 +34,14 @@ pub(super) struct Patience {
 }
 
 impl<W: Waiter> Entry<W> {
-    /// These two return false if the request had already gone.
-    pub fn grant(self, now: Duration, basis: Basis) -> bool {
+    /// Hands it a slot that the caller has taken. These two return false if the request had already gone.
+    pub fn grant(self, now: Duration, basis: Basis, slots: &Slots) -> bool {
         let waited = now.saturating_sub(self.permit.admitted_at);
         let basis = if waited.is_zero() { Basis::FreeSlot } else { basis };
-        self.waiter.wake(Ok(Permit { basis, waited, admitted_at: now, ..self.permit })).is_ok()
+        let permit = slots.assign(Permit { basis, waited, admitted_at: now, ..self.permit });
+        let Err(Ok(permit)) = self.waiter.wake(Ok(permit)) else { return true };
+        slots.unassign(&permit);
+        false
     }
 
     pub fn refuse(self, reason: Reason, retry_after: Duration) -> bool {
@@ -99,6 +103,11 @@ impl<W: Waiter> Queue<W> {
         self.lens[..=rank.index()].iter().sum()
     }
 
+    /// Those that have waiters.
+    pub fn flows(&self) -> impl Iterator<Item = Flow> {
+        self.ready.iter().map(|&(.., flow)| flow)
+    }
+
     pub fn push(&mut self, flow: Flow, cost: f64, hurried: bool, entry: Entry<W>) {
         let lane =
             self.lanes.entry(flow).or_insert(Lane { entries: VecDeque::new(), turn: 0, cost, hurried });
@@ -132,6 +141,17 @@ impl<W: Waiter> Queue<W> {
         Some(entry)
     }
 
+    /// Takes out the flow's oldest waiter, if it has used up a third of its patience.
+    pub fn pop_overdue(&mut self, flow: Flow, now: Duration, patience: Patience) -> Option<Entry<W>> {
+        let lane = self.lanes.get_mut(&flow)?;
+        let entry = lane.entries.pop_front_if(|entry| now >= entry.tires_at((1, 3), patience, false))?;
+        self.lens[flow.rank.index()] -= 1;
+        if lane.entries.is_empty() {
+            self.ready.remove(&(flow.rank, lane.turn, flow));
+        }
+        Some(entry)
+    }
+
     /// Takes out the waiter that would be served last, if its rank is lower than `rank`.
     pub fn evict_below(&mut self, rank: Rank) -> Option<Entry<W>> {
         let &last @ (lowest, _, flow) = self.ready.last().filter(|(lowest, ..)| *lowest > rank)?;
@@ -143,18 +163,25 @@ impl<W: Waiter> Queue<W> {
         lane.entries.pop_front()
     }
 
-    /// Takes out those that can wait no longer.
-    pub fn expire(&mut self, now: Duration, patience: Patience) -> Vec<Entry<W>> {
+    /// Takes out those that can wait no longer. `wait_of` may set a flow's wait, in place of its own patience.
+    pub fn expire(
+        &mut self,
+        now: Duration,
+        patience: Patience,
+        wait_of: impl Fn(Flow) -> Option<Duration>,
+    ) -> Vec<(Flow, Entry<W>)> {
         let mut expired = Vec::new();
         self.lanes.retain(|&flow, lane| {
-            let index = flow.rank.index();
+            let (index, wait) = (flow.rank.index(), wait_of(flow));
             let is_over = |entry: &Entry<W>| {
-                now >= entry.tires_at((1, 1), patience, lane.hurried) || entry.is_past_deadline(now)
+                let own = || entry.tires_at((1, 1), patience, lane.hurried);
+                now >= wait.map_or_else(own, |wait| entry.permit.admitted_at + wait)
+                    || entry.is_past_deadline(now)
             };
             let mut from = 0;
             while let Some(offset) = lane.entries.range(from..).position(is_over) {
                 from += offset;
-                expired.extend(lane.entries.remove(from));
+                expired.extend(lane.entries.remove(from).map(|entry| (flow, entry)));
                 self.lens[index] -= 1;
                 if lane.entries.is_empty() {
                     self.ready.remove(&(flow.rank, lane.turn, flow));

@@ -104,6 +104,6 @@ impl State {
             self.credit = (self.credit + rate * seconds).clamp(-rate * span, rate * allowance.burst + 1.0);
             (1.0 - (rate + 2.0 * self.credit / span) / self.offered_rate.max(1e-9)).clamp(0.0, 1.0)
         });
-        self.cutoff.tick(seconds / span / FLOW_MEMORY, self.wanted_ratio.min(ceiling));
+        self.cutoff.tick(seconds / span / FLOW_MEMORY, self.wanted_ratio.min(ceiling), 0.0);
     }
 }

@@ -1,268 +1,353 @@
-//! Computes the concurrency limit. `docs/limit.md` explains it for operators.
+//! The concurrency limit, as one state machine. `docs/limit.md` has its diagram.
 //!
-//! The model: throughput rises with concurrency up to a knee, and past it stays flat or falls while
-//! latency grows. Nothing is assumed about where the knee is or what latency is normal. After its [start],
-//! and while the limit binds, a [search] by short trials of a higher or lower one finds the knee and follows
-//! it. A backlog that completions no longer clear brings a [cut] at once, and trials then correct that.
+//! The model: throughput rises with concurrency up to a knee, and past it stays flat or falls while latency grows.
+//! Slowness alone does not say which side the service is on. So the limit [follows](follow) demand until requests are
+//! both slow and piling up, [drains](drain) the service's queue, and then [searches](search) by trials. It only ever
+//! makes requests wait: whether they may be refused is for the [detector](crate::detector) to say.
 //!
-//! All times are in multiples of the latency target.
+//! Times are in multiples of the latency target.
 
-mod backlog;
-mod cut;
-mod hint;
+mod best_latency;
+mod drain;
+mod follow;
+mod observation;
+mod observer;
+mod onset;
 mod profile;
-mod schedule;
 mod search;
-mod start;
-mod trial;
+mod service;
+#[cfg(test)]
+mod tests;
+mod vitals;
 mod window;
-
-use std::time::Duration;
 
 use serde::Serialize;
 
-use self::backlog::Backlog;
-use self::hint::{Hint, MARGIN};
-use self::profile::{FEWEST_SAMPLES, Profile};
-use self::schedule::Schedule;
-use self::trial::Trial;
+use self::drain::{Drain, FIRST_ANSWERS};
+use self::follow::{BLIND_FOR, Follower};
+use self::observation::Next;
+pub(crate) use self::observation::Observation;
+use self::observer::Observer;
+use self::profile::is_usable;
+use self::search::{Control, Search};
+use self::service::{MARGIN, Service};
+use self::vitals::Vitals;
 use self::window::Window;
-use crate::meter::Counts;
-use crate::regime::Change;
-use crate::{Memory, Settings};
+use crate::{Mechanism, Settings};
 
-/// The limit of an idle gate is at least this, so that a small burst goes straight through.
-const FIRST_LIMIT: u32 = 20;
-const MAX_LIMIT: u32 = 100_000;
-/// With no answer yet nothing is known, so the limit is generous.
-const BLIND_LIMIT: u32 = 1_000;
-/// The mean latency that a cut aims for.
-pub(crate) const LATENCY_AFTER_CUT: f64 = 0.5;
-
-/// One tick.
-pub(crate) struct Observation {
-    pub now: Duration,
-    pub dt: f64,
-    pub in_flight: u32,
-    pub queued: u32,
-    /// Some request found no free slot.
-    pub reached: bool,
-    /// Requests are being refused.
-    pub overloaded: bool,
-    /// A ceiling on shedding lets requests past the limit.
-    pub is_overruled: bool,
-    pub counts: Counts,
-}
+const MAX_LIMIT: f64 = 100_000.0;
+/// With no answer yet nothing is known, so the limit is generous. It then starts from at least `FIRST_LIMIT`.
+const BLIND_LIMIT: f64 = 1_000.0;
+const FIRST_LIMIT: u32 = 8;
 
 /// What the limit is doing, and so why it has its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Activity {
     AwaitingFirstAnswer,
-    Starting,
     Holding,
     TryingHigher,
     TryingLower,
     DrainingBacklog,
+    Probing,
     Pinned,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Phase {
-    Blind { waited: f64 },
-    Starting { left: f64 },
-    Holding { after_cut: bool },
-    Trying(Trial),
-    Draining { departed: f64, elapsed: f64, most: u32 },
+enum State {
+    Awaiting,
+    Following,
+    Draining(Drain),
+    Holding,
+    Trying(Control),
+    /// The service answers nothing, and gets one request now and then.
+    Probing,
+    /// These two never change.
+    Pinned,
+    Observing,
 }
 
 #[derive(Debug)]
 pub(crate) struct Limiter {
-    observe: bool,
-    pinned: Option<u32>,
-    limit: u32,
-    phase: Phase,
-    /// The time left until answers reflect the present limit.
-    settling: f64,
+    pub service: Service,
+    state: State,
+    time_in_state: f64,
+    limit: f64,
+    follower: Follower,
+    search: Search,
+    observer: Observer,
+    /// What the present limit has done, from the time that answers reflect it.
     window: Window,
-    /// Earlier windows at the limit that is being held.
-    home: Option<Window>,
-    schedule: Schedule,
-    hint: Hint,
-    backlog: Backlog,
-    /// The time since requests were last refused.
-    calm_for: f64,
-    /// The throughput when the limit last did not bind, and the time for which it has bound since.
-    onset: Option<(f64, f64)>,
-    profile: Profile,
+    settling: f64,
+    unbound_for: f64,
+    /// While no slot comes back: a limit that lets one more request in, and the time since it was raised.
+    probe: (u32, f64),
+    since_probing: f64,
 }
 
 impl Limiter {
     pub fn new(settings: &Settings) -> Self {
-        let Settings { target, observe, .. } = *settings;
-        let mut limiter = Self {
-            observe,
-            pinned: settings.limit,
-            limit: if observe { MAX_LIMIT } else { BLIND_LIMIT },
-            phase: Phase::Blind { waited: 0.0 },
-            settling: 0.0,
-            window: Window::default(),
-            home: None,
-            schedule: Schedule::default(),
-            hint: Hint::default(),
-            backlog: Backlog::default(),
-            calm_for: f64::INFINITY,
-            onset: None,
-            profile: Profile::new(target),
+        let (state, limit) = match (settings.limit, settings.baseline) {
+            (Some(limit), _) => (State::Pinned, limit.into()),
+            _ if settings.observe => (State::Observing, MAX_LIMIT),
+            (_, Some(baseline)) => (State::Holding, (MARGIN * baseline.concurrency).clamp(1.0, MAX_LIMIT)),
+            _ => (State::Awaiting, BLIND_LIMIT),
         };
-        limiter.take_hint(settings);
-        limiter
-    }
-
-    /// One for `new` settings, that goes on from this one's limit.
-    pub fn succeeded(&self, old: &Settings, new: &Settings, in_flight: u32) -> Self {
-        let mut next = Self::new(new);
-        next.hint = self.hint.scaled(old.target.latency.div_duration_f64(new.target.latency));
-        if !new.observe && !matches!(self.phase, Phase::Blind { .. }) {
-            let limit = if self.limit == MAX_LIMIT { (2 * in_flight).max(FIRST_LIMIT) } else { self.limit };
-            (next.limit, next.phase) = (limit, Phase::Holding { after_cut: false });
-            next.calm_for = self.calm_for;
-        }
-        next
-    }
-
-    /// The limit that it would return to, and the best latency. None until it has found one of its own.
-    pub fn memory(&self) -> Option<(u32, Option<f64>)> {
-        let limit = match self.phase {
-            _ if self.observe => return None,
-            Phase::Blind { .. } => return None,
-            Phase::Trying(trial) => trial.home_limit,
-            _ => self.limit,
-        };
-        Some((limit, self.hint.best_latency()))
-    }
-
-    pub fn resume(&mut self, memory: &Memory) {
-        (self.limit, self.phase) = (whole(memory.limit.into()), Phase::Holding { after_cut: false });
-        self.hint = memory.best_latency.map_or(self.hint, Hint::at);
-        if memory.is_overloaded {
-            self.calm_for = 0.0;
+        let (time_in_state, follower, search, observer, window, settling, unbound_for, probe) =
+            Default::default();
+        let service = Service::new(settings);
+        Self {
+            service,
+            state,
+            time_in_state,
+            limit,
+            follower,
+            search,
+            observer,
+            window,
+            settling,
+            unbound_for,
+            probe,
+            since_probing: f64::INFINITY,
         }
     }
 
-    pub fn take_hint(&mut self, settings: &Settings) {
-        if let Some(baseline) = settings.baseline {
-            self.hint = Hint::at(baseline.latency.div_duration_f64(settings.target.latency));
-            if !self.observe && matches!(self.phase, Phase::Blind { .. }) {
-                (self.limit, self.phase) =
-                    (whole(MARGIN * baseline.concurrency), Phase::Holding { after_cut: false });
-            }
+    /// The limit that it would return to. None until it has found one of its own.
+    pub fn memory(&self) -> Option<u32> {
+        match self.state {
+            State::Awaiting | State::Observing => None,
+            State::Trying(control) => Some(control.limit.round() as u32),
+            _ => Some(self.limit.round() as u32),
         }
     }
 
-    /// Forgets what a change has outdated. The limit stays, and only trials move it.
-    pub fn forget(&mut self, change: Change) {
-        self.schedule.forget_failures();
-        if change == Change::Service {
-            self.hint = Hint::default();
-            self.profile.forget_tail();
-            (self.profile.unloaded, self.profile.after_cut) = (None, None);
+    /// Goes on from an earlier run, or from earlier settings.
+    pub fn resume(&mut self, limit: u32, is_overloaded: bool) {
+        if !matches!(self.state, State::Pinned | State::Observing) {
+            self.go(if is_overloaded { Next::Hold(limit.into()) } else { Next::Follow(limit.into()) }, 0);
+            self.service.is_saturated = is_overloaded;
         }
     }
 
     pub fn step(&mut self, seen: &Observation) {
-        self.calm_for = if seen.overloaded { 0.0 } else { self.calm_for + seen.dt };
-        self.backlog.add(seen, self.profile.intolerable());
-        let settled = self.settling <= 0.0 || self.observe;
-        if seen.in_flight <= self.limit {
-            // Until a raised limit is reached, concurrency is probably still on its way up.
-            self.settling -= if seen.reached { seen.dt } else { seen.dt / 3.0 };
+        self.measure(seen);
+        self.read_onset(seen);
+        let service = &mut self.service;
+        let next = match &mut self.state {
+            State::Pinned => return service.has_room = seen.queued == 0,
+            State::Observing => return self.observe(seen),
+            State::Probing => self.await_recovery(),
+            _ if service.is_unresponsive(seen.awaited) => Some(Next::Probe),
+            State::Awaiting => self.await_first_answer(seen),
+            State::Following => self.follower.step(&mut self.limit, seen, service),
+            State::Draining(drain) => {
+                let setpoint = self.search.setpoint(service.vitals.normal(), service);
+                drain.step(&mut self.limit, setpoint, seen, service).then_some(Next::Hold(self.limit))
+            }
+            State::Holding => self.search(None, seen),
+            &mut State::Trying(control) => self.search(Some(control), seen),
+        };
+        if let Some(next) = next {
+            self.go(next, seen.in_flight);
         }
-        self.profile.add(seen, settled || seen.is_overruled);
-        if settled {
-            self.window.add(seen, self.limit);
-        }
-        let needed = self.needed_at_onset(seen);
+        self.limit = self.limit.min(MAX_LIMIT);
+        self.plan_probe(seen);
+    }
 
-        match self.phase {
-            _ if self.pinned.is_some() => self.settling = 0.0,
-            _ if self.observe => self.estimate(seen),
-            Phase::Blind { waited } => self.await_first_answer(seen, waited),
-            Phase::Starting { left } if !self.has_collapsed(seen) => self.start(seen, left - seen.dt),
-            Phase::Draining { departed, elapsed, most } => {
-                self.drain(seen, departed + f64::from(seen.counts.departed), elapsed + seen.dt, most);
+    /// A surge that latency followed shows saturation with no trial, once the drain is seen to have helped.
+    fn read_onset(&mut self, seen: &Observation) {
+        let has_drain_helped = match self.state {
+            State::Draining(_) => false,
+            State::Holding | State::Trying(_) => {
+                self.window.answers.count >= FIRST_ANSWERS
+                    && self.search.is_relieved(&self.window, &self.service)
             }
-            _ if self.is_failing() => self.back_off(),
-            _ if self.has_collapsed(seen) => {
-                let (departed, elapsed) = self.backlog.throughput();
-                self.drain(seen, departed, elapsed, self.limit.min(seen.in_flight));
+            _ => return,
+        };
+        let (service, onset) = (&mut self.service, &mut self.follower.onset);
+        if !service.is_saturated {
+            onset.add(seen);
+            service.is_saturated =
+                has_drain_helped && service.uses(Mechanism::Onset) && onset.shows_overload(service);
+        }
+    }
+
+    /// A tick of holding, or of a trial against `control`.
+    fn search(&mut self, control: Option<Control>, seen: &Observation) -> Option<Next> {
+        let (service, limit) = (&mut self.service, self.limit);
+        let patience =
+            if service.is_saturated { service.recovery } else { (2.0 * service.vitals.latency()).max(0.25) };
+        if self.unbound_for > patience {
+            return Some(Next::Follow(limit));
+        }
+        if service.is_paused(seen.in_flight) {
+            // A pause spoils the measurement, and may have been all that led to the drain.
+            (self.window, self.settling) = (Window::default(), 2.0 * service.vitals.latency());
+            return (!service.is_saturated && !service.vitals.is_cold() && self.search.is_unconfirmed())
+                .then(|| {
+                    service.note_stall();
+                    Next::Follow(limit)
+                });
+        }
+        let is_failing = self.window.is_failing() && limit >= 2.0;
+        service.is_saturated |= is_failing;
+        let has_collapsed = match control {
+            None => self.settling <= 0.0 && limit >= 2.0 && self.search.has_collapsed(1.0, service),
+            Some(from) => {
+                limit > from.limit
+                    && service.is_saturated
+                    && self.search.has_collapsed(limit / from.limit, service)
             }
-            _ if needed > self.limit => {
-                self.home = None;
-                self.move_to(needed, Phase::Holding { after_cut: false });
+        };
+        match control {
+            _ if is_failing || has_collapsed => Some(Next::Drain),
+            None => self.search.hold(limit, &mut self.window, service),
+            Some(control) => self.search.judge(&control, limit, &mut self.window, service),
+        }
+    }
+
+    fn await_recovery(&mut self) -> Option<Next> {
+        let service = &mut self.service;
+        service.is_saturated |= service.vitals.unanswered_for > service.recovery;
+        (service.vitals.unanswered_for == 0.0).then(|| {
+            // If its usual traffic silenced it again at once, it has lost capacity.
+            if std::mem::take(&mut self.since_probing) < self.time_in_state + service.recovery / 2.0 {
+                service.is_saturated = true;
+                return Next::Hold(2.0);
             }
-            Phase::Starting { .. } => {}
-            Phase::Holding { after_cut } => self.hold(seen, after_cut),
-            Phase::Trying(trial) => {
-                if self.profile.is_usable(&self.window)
-                    && let Some(finding) = trial.judge(
-                        &self.window,
-                        &self.hint,
-                        self.profile.variation(),
-                        self.profile.is_complete(&self.window),
-                    )
-                {
-                    self.conclude(seen, &trial, finding);
+            service.note_stall();
+            Next::Follow(2.0 * service.vitals.usual_throughput() * service.vitals.normal())
+        })
+    }
+
+    fn measure(&mut self, seen: &Observation) {
+        self.time_in_state += seen.dt;
+        self.since_probing += seen.dt;
+        self.unbound_for = if seen.is_bound || seen.sets_pace { 0.0 } else { self.unbound_for + seen.dt };
+        self.service.add(seen, self.settling <= 0.0);
+        if self.settling <= 0.0 {
+            self.window.add(seen);
+        } else if f64::from(seen.in_flight) <= MARGIN * self.limit + 1.0 {
+            self.settling -= seen.dt;
+        } else if self.time_in_state > 2.0 * self.service.vitals.latency() + 1.0 {
+            self.settling -= seen.dt / 2.0;
+        }
+    }
+
+    fn await_first_answer(&mut self, seen: &Observation) -> Option<Next> {
+        if seen.in_flight == 0 && seen.departed == 0 {
+            (self.time_in_state, self.service.vitals) = (0.0, Vitals::default());
+        }
+        // An instant answer says nothing of the requests that are still out.
+        let is_answered =
+            seen.latencies.quantile(1.0).is_some_and(|slowest| slowest > self.time_in_state / 2.0);
+        let is_over = self.time_in_state >= BLIND_FOR || (is_answered && seen.in_flight >= FIRST_LIMIT);
+        is_over.then_some(Next::Follow(seen.in_flight.max(FIRST_LIMIT).into()))
+    }
+
+    fn observe(&mut self, seen: &Observation) {
+        self.observer.step(seen, &mut self.service);
+        let setpoint = self.service.setpoint(self.service.vitals.normal(), MARGIN);
+        self.limit = self
+            .measured_capacity()
+            .map_or(MAX_LIMIT, |capacity| (capacity * setpoint).clamp(1.0, MAX_LIMIT));
+    }
+
+    fn go(&mut self, next: Next, in_flight: u32) {
+        if matches!(self.state, State::Holding | State::Trying(_))
+            && next != Next::Probe
+            && is_usable(&self.window)
+        {
+            self.service.vitals.forget_backlog(&self.window);
+        }
+        match (next, self.state) {
+            (Next::Follow(limit), _) => {
+                (self.follower, self.search) = (Follower::starting_at(limit), Search::default());
+                (self.service.is_saturated, self.service.vitals.queued_for) = (false, 0.0);
+                self.enter(State::Following, limit);
+            }
+            (Next::Drain, _) => {
+                if !self.service.vitals.is_cold() {
+                    self.service.best.note_drain(self.service.vitals.normal());
                 }
+                self.enter(
+                    State::Draining(Drain::new(in_flight, &self.service)),
+                    self.limit.min(in_flight.into()),
+                );
+            }
+            (Next::Hold(limit), State::Draining(drain)) => {
+                self.search = self.search.after(drain, &self.window, &self.service);
+                self.service.profile.forget_tail();
+                self.enter(State::Holding, limit);
+                let setpoint = self.search.setpoint(self.service.vitals.normal(), &self.service);
+                (self.settling, self.unbound_for) = (self.service.profile.settling_time(1.5 * setpoint), 0.0);
+            }
+            (Next::Hold(limit), State::Holding) if limit.round() == self.limit.round() => {
+                (self.limit, self.window) = (limit.max(1.0), Window::default());
+            }
+            (Next::Hold(limit), _) => self.enter(State::Holding, limit),
+            (Next::Probe, _) => self.enter(State::Probing, 1.0),
+            (Next::Keep, _) => self.state = State::Holding,
+            (Next::Try(limit), _) => {
+                self.enter(State::Trying(Control { limit: self.limit, window: self.window }), limit)
             }
         }
     }
 
-    /// With nothing refused there can be no trials. The limit is what measured throughput clears in time.
-    fn estimate(&mut self, seen: &Observation) {
-        self.phase = Phase::Holding { after_cut: false };
-        let is_stalled = self.backlog.is_alarming(seen.in_flight, 1.0, self.profile.variation());
-        if (self.window.samples >= FEWEST_SAMPLES || is_stalled) && self.window.elapsed >= 1.0 {
-            let throughput = self.window.samples / self.window.elapsed;
-            let is_late =
-                self.profile.tail().map_or(is_stalled, |tail| tail > 1.0) || self.window.samples == 0.0;
-            self.limit = if is_late { whole(throughput * LATENCY_AFTER_CUT) } else { MAX_LIMIT };
-            self.window = Window::default();
-        }
+    fn enter(&mut self, state: State, limit: f64) {
+        let (limit, vitals) = (limit.clamp(1.0, MAX_LIMIT), &self.service.vitals);
+        // While a queue grows, answers understate the latency that those in flight will have.
+        let latency = (vitals.rate.concurrency() / vitals.throughput())
+            .min(4.0 * vitals.latency())
+            .max(vitals.latency());
+        self.settling = match state {
+            State::Holding | State::Trying(_) => {
+                self.service.profile.settling_time(latency) * (limit / self.limit).clamp(1.0, 2.0)
+            }
+            _ => 0.0,
+        };
+        (self.state, self.limit, self.window, self.time_in_state) = (state, limit, Window::default(), 0.0);
+        self.service.has_room = false;
     }
 
-    fn move_to(&mut self, limit: u32, phase: Phase) {
-        self.settling =
-            self.profile.settling_time() * (f64::from(limit) / f64::from(self.limit)).clamp(1.0, 2.0);
-        (self.limit, self.phase, self.window) = (limit, phase, Window::default());
+    /// In every state, a gate whose slots are all stuck still lets some requests through.
+    fn plan_probe(&mut self, seen: &Observation) {
+        let (vitals, recovery, (limit, since)) = (&self.service.vitals, self.service.recovery, self.probe);
+        let is_silent = vitals.is_silent() || vitals.silent_for > recovery / 4.0;
+        self.probe = match seen.departed {
+            0 if is_silent && seen.is_bound && since > recovery / 5.0 => (seen.in_flight + 1, 0.0),
+            0 => (limit, since + seen.dt),
+            _ => (0, since + seen.dt),
+        };
     }
 
     pub fn limit(&self) -> u32 {
-        self.pinned.unwrap_or(self.limit)
+        self.settled_limit().max(self.probe.0)
     }
 
-    pub fn profile(&self) -> &Profile {
-        &self.profile
+    /// Without the room for a probe.
+    pub fn settled_limit(&self) -> u32 {
+        self.limit.round() as u32
     }
 
-    pub fn is_growing(&self) -> bool {
-        self.pinned.is_none()
-            && (self.activity() == Activity::TryingHigher || self.home.is_none_or(|home| !home.is_bound()))
+    /// The requests that can be served in a target, in the states where the limit does not say.
+    pub fn measured_capacity(&self) -> Option<f64> {
+        match self.state {
+            State::Observing if self.service.is_saturated => Some(self.observer.capacity()),
+            State::Probing => Some(1.0),
+            _ => None,
+        }
     }
 
     pub fn activity(&self) -> Activity {
-        match self.phase {
-            _ if self.pinned.is_some() => Activity::Pinned,
-            Phase::Blind { .. } => Activity::AwaitingFirstAnswer,
-            Phase::Starting { .. } => Activity::Starting,
-            Phase::Holding { .. } => Activity::Holding,
-            Phase::Trying(trial) if trial.rises() => Activity::TryingHigher,
-            Phase::Trying(_) => Activity::TryingLower,
-            Phase::Draining { .. } => Activity::DrainingBacklog,
+        match self.state {
+            State::Awaiting => Activity::AwaitingFirstAnswer,
+            State::Following | State::Holding | State::Observing => Activity::Holding,
+            State::Trying(control) if self.limit > control.limit => Activity::TryingHigher,
+            State::Trying(_) => Activity::TryingLower,
+            State::Draining(_) => Activity::DrainingBacklog,
+            State::Probing => Activity::Probing,
+            State::Pinned => Activity::Pinned,
         }
     }
-}
-
-fn whole(limit: f64) -> u32 {
-    (limit.round() as u32).clamp(1, MAX_LIMIT)
 }

@@ -1,89 +1,142 @@
-//! Measures the service at one limit.
+//! Measures the service over a stretch of ticks. Times are in targets.
 
-use super::Observation;
+use super::observation::Observation;
+use crate::meter::Answers;
 
-/// Sums over a stretch of ticks.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Window {
-    pub samples: f64,
-    /// Samples past the target.
-    pub late: f64,
-    pub overloads: f64,
+    pub answers: Answers,
     pub elapsed: f64,
-    latency_sum: f64,
-    log_latency_sum: f64,
+    pub arrivals: f64,
+    pub departed: f64,
+    pub starved: f64,
+    failures: f64,
+    unanswered_time: f64,
+    /// Of the answers' latencies, and of their squares.
+    moments: (f64, f64),
     slot_time: f64,
-    /// How far the requests in flight rose, and where they last stood.
-    growth: f64,
-    in_flight: Option<u32>,
-    limit_time: f64,
-    reached_time: f64,
-    refusing_time: f64,
+    bound_time: f64,
+    /// The sum of the squares of the answers' weights, which fading makes unequal.
+    squares: f64,
 }
 
 impl Window {
-    pub fn add(&mut self, seen: &Observation, limit: u32) {
-        self.samples += seen.counts.latencies.len() as f64;
-        self.late += seen.counts.latencies.count_from(1.0) as f64;
-        self.overloads += f64::from(seen.counts.overloads);
-        self.elapsed += seen.dt;
-        self.latency_sum += seen.counts.latency_sum;
-        self.log_latency_sum += seen.counts.latencies.log_sum();
-        self.slot_time += f64::from(seen.in_flight) * seen.dt;
-        let earlier = self.in_flight.replace(seen.in_flight).unwrap_or(seen.in_flight);
-        self.growth += f64::from(seen.in_flight) - f64::from(earlier);
-        self.limit_time += f64::from(limit) * seen.dt;
-        self.reached_time += if seen.reached { seen.dt } else { 0.0 };
-        self.refusing_time += if seen.overloaded { seen.dt } else { 0.0 };
+    /// One in which Little's law holds exactly.
+    #[cfg(test)]
+    pub fn steady(concurrency: f64, answers: Answers) -> Self {
+        let (elapsed, slot_time) = (answers.latency / concurrency, answers.latency);
+        Self {
+            answers,
+            elapsed,
+            slot_time,
+            departed: answers.count,
+            squares: answers.count,
+            ..Self::default()
+        }
     }
 
-    /// This window together with `earlier`, which counts for at most `most` samples.
-    pub fn pooled_with(&self, earlier: &Self, most: f64) -> Self {
-        let weight = (most / earlier.samples).min(1.0);
-        Self {
-            samples: self.samples + weight * earlier.samples,
-            late: self.late + weight * earlier.late,
-            overloads: self.overloads + weight * earlier.overloads,
-            elapsed: self.elapsed + weight * earlier.elapsed,
-            latency_sum: self.latency_sum + weight * earlier.latency_sum,
-            log_latency_sum: self.log_latency_sum + weight * earlier.log_latency_sum,
-            slot_time: self.slot_time + weight * earlier.slot_time,
-            growth: self.growth + weight * earlier.growth,
-            in_flight: self.in_flight,
-            limit_time: self.limit_time + weight * earlier.limit_time,
-            reached_time: self.reached_time + weight * earlier.reached_time,
-            refusing_time: self.refusing_time + weight * earlier.refusing_time,
+    pub fn add(&mut self, seen: &Observation) {
+        self.answers += seen.answers;
+        self.squares += seen.answers.count;
+        self.elapsed += seen.dt;
+        self.starved += f64::from(seen.starved);
+        self.failures += f64::from(seen.failures);
+        let (sum, squares) = seen.latencies.moments();
+        self.moments = (self.moments.0 + sum, self.moments.1 + squares);
+        self.unanswered_time += seen.unanswered_time;
+        self.arrivals += seen.arrivals;
+        self.departed += f64::from(seen.departed.saturating_sub(seen.failures));
+        self.slot_time += f64::from(seen.in_flight) * seen.dt;
+        self.bound_time += if seen.is_bound { seen.dt } else { 0.0 };
+    }
+
+    /// Makes what it holds count for `kept` of what it did.
+    pub fn fade(&mut self, kept: f64) {
+        let Self {
+            answers: Answers { count, latency, normal },
+            elapsed,
+            arrivals,
+            departed,
+            starved,
+            failures,
+            unanswered_time,
+            moments,
+            slot_time,
+            bound_time,
+            squares,
+        } = self;
+        *squares *= kept * kept;
+        for sum in [
+            count,
+            latency,
+            normal,
+            elapsed,
+            arrivals,
+            departed,
+            starved,
+            failures,
+            unanswered_time,
+            slot_time,
+            bound_time,
+            &mut moments.0,
+            &mut moments.1,
+        ] {
+            *sum *= kept;
         }
     }
 
     pub fn latency(&self) -> f64 {
-        (self.latency_sum / self.samples).max(f64::MIN_POSITIVE)
+        self.answers.latency / self.answers.count
     }
 
-    /// The geometric mean. Rare slow requests hardly move it, and queueing does.
-    pub fn typical_latency(&self) -> f64 {
-        (self.log_latency_sum / self.samples).exp()
+    /// The latency that the same requests have when the service has room.
+    pub fn normal(&self) -> f64 {
+        self.answers.normal / self.answers.count
+    }
+
+    pub fn slowdown(&self) -> f64 {
+        self.answers.latency / self.answers.normal
     }
 
     pub fn concurrency(&self) -> f64 {
         self.slot_time / self.elapsed
     }
 
-    /// By Little's law, which is steadier over a short window than a count of answers. While
-    /// concurrency grows, latency lags it, and the law alone would count arrivals as throughput.
+    /// The share of its answers that count, if their `variation` is normal: all, unless instant ones crowd in.
+    pub fn evenness(&self, variation: f64) -> f64 {
+        let (sum, squares) = self.moments;
+        (1.5 * (1.0 + variation.powi(2)) * sum * sum / (squares * self.answers.count)).min(1.0)
+    }
+
+    /// The slot time, for each departure, of requests that give no answer.
+    pub fn overhead(&self) -> f64 {
+        self.unanswered_time / self.departed.max(1.0)
+    }
+
+    pub fn at_concurrency(self, concurrency: f64) -> Self {
+        Self { slot_time: concurrency * self.elapsed, ..self }
+    }
+
+    pub fn has_failures(&self) -> bool {
+        self.failures > self.answers.count / 20.0
+    }
+
+    /// Whether most requests time out, so that their latency says only how long clients wait.
+    pub fn is_failing(&self) -> bool {
+        self.failures > (self.answers.count / 2.0).max(4.0)
+    }
+
     pub fn throughput(&self) -> f64 {
-        let steady = self.concurrency() / self.latency();
-        (steady - self.growth / self.elapsed).max(steady / 2.0)
+        self.departed / self.elapsed
     }
 
     /// Whether the limit, rather than demand, set the concurrency.
     pub fn is_bound(&self) -> bool {
-        let is_nearly_full = self.slot_time > 0.75 * self.limit_time;
-        self.reached_time > self.elapsed / 2.0 || (self.refusing_time > self.elapsed / 2.0 && is_nearly_full)
+        self.bound_time > self.elapsed / 2.0
     }
 
-    /// The standard error of the log of the ratio of two windows' latencies.
-    pub fn noise_against(&self, other: &Self, variation: f64) -> f64 {
-        variation * (1.0 / self.samples + 1.0 / other.samples).sqrt()
+    /// The standard error of the logarithm of its latency, given the `variation` of one answer.
+    pub fn noise(&self, variation: f64) -> f64 {
+        variation * self.squares.sqrt() / self.answers.count
     }
 }
