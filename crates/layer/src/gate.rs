@@ -65,7 +65,11 @@ impl Shared {
         let period = now.as_secs() / CAP_LOGGED_EVERY + 1;
         if self.cap_logged_in.swap(period, Relaxed) != period {
             let method = arrival.method.map(Method::as_str);
-            warn!(method, path = arrival.path, "this endpoint is capped: its stuck calls held up the others");
+            warn!(
+                method,
+                path = arrival.path,
+                "the endpoint of this request is capped: its stuck calls held up the others"
+            );
         }
     }
 }

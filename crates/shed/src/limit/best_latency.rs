@@ -37,6 +37,13 @@ impl BestLatency {
         }
     }
 
+    /// A drain has ended at this `latency`. The others' backlog takes a few times as long to clear.
+    pub fn note_drained(&mut self, latency: f64) {
+        if self.latency > 0.0 {
+            self.holds_for = self.holds_for.max((3.0 * latency).min(self.recovery));
+        }
+    }
+
     /// A limit that binds has had this `latency`, and `is_from_load` if trials or a drain show that it depends on the limit.
     pub fn note_window(&mut self, latency: f64, is_from_load: bool) {
         let highest = self.highest_normal();
@@ -61,6 +68,17 @@ mod tests {
         best.note_drain(0.5);
         best.pass(5.0);
         best.note_drain(0.5);
+        assert_eq!(best.highest_normal(), 0.5);
+        best.pass(1.0);
+        assert_eq!(best.highest_normal(), f64::INFINITY);
+    }
+
+    #[test]
+    fn a_long_backlog_gives_the_others_longer_but_no_more_than_a_recovery_time() {
+        let mut best = BestLatency::new(10.0);
+        best.note_drain(0.5);
+        best.note_drained(20.0);
+        best.pass(9.0);
         assert_eq!(best.highest_normal(), 0.5);
         best.pass(1.0);
         assert_eq!(best.highest_normal(), f64::INFINITY);

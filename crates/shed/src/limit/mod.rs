@@ -278,6 +278,7 @@ impl Limiter {
             (Next::Hold(limit), State::Draining(drain)) => {
                 self.search = self.search.after(drain, &self.window, &self.service);
                 self.service.profile.forget_tail();
+                self.service.best.note_drained(self.service.vitals.latency());
                 self.enter(State::Holding, limit);
                 let setpoint = self.search.setpoint(self.service.vitals.normal(), &self.service);
                 (self.settling, self.unbound_for) = (self.service.profile.settling_time(1.5 * setpoint), 0.0);

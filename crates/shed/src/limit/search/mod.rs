@@ -21,6 +21,8 @@ use super::window::Window;
 const NO_QUEUE: f64 = 1.1;
 /// Under this one, the limit has removed most of a queue.
 const NEAR_NORMAL: f64 = 1.6;
+/// A spread past this is from a few very slow answers, and does not make the fast ones unsure.
+const MOST_VARIATION: f64 = 0.5;
 /// While in doubt requests are kept waiting, so a window of this many answers has to do.
 const ANSWERS_IN_DOUBT: f64 = 24.0;
 /// The first window after a drain waits this long for them, if it is still slow.
@@ -77,7 +79,7 @@ impl Search {
         let noise = window.noise(variation);
         // The last to leave a drain are the slow ones, whatever the load.
         let by_chance = (1.0 + variation.powi(2)) * (2.0 * noise.hypot(self.drained.noise(variation))).exp();
-        window.slowdown() * (2.0 * noise).exp() < NEAR_NORMAL
+        window.slowdown() * (2.0 * window.noise(variation.min(MOST_VARIATION))).exp() < NEAR_NORMAL
             || window.latency() * 1.15 * by_chance < self.drained.latency()
     }
 
