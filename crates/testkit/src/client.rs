@@ -83,9 +83,17 @@ impl Client {
     }
 
     /// Returns as soon as the response's head has come. The request's URI is only a path.
-    pub async fn open(&self, mut request: Request<Body>) -> Response<Incoming> {
+    pub async fn open(&self, request: Request<Body>) -> Response<Incoming> {
+        timeout(PATIENCE, self.try_open(request)).await.unwrap().unwrap()
+    }
+
+    /// The same, for a server that may break the connection.
+    pub async fn try_open(
+        &self,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, hyper_util::client::legacy::Error> {
         *request.uri_mut() = format!("http://{}{}", self.address, request.uri()).parse().unwrap();
-        timeout(PATIENCE, self.pool.request(request)).await.unwrap().unwrap()
+        self.pool.request(request).await
     }
 }
 

@@ -5,7 +5,8 @@ mod shop;
 
 use std::time::{Duration, Instant};
 
-use alse_testkit::{Client, Daemon};
+use alse_testkit::{Client, Daemon, body};
+use http_body_util::BodyExt;
 use tokio::task::JoinSet;
 
 use self::shop::Shop;
@@ -45,9 +46,13 @@ fn draw(random: &mut fastrand::Rng) -> (&'static str, u32) {
 
 async fn is_served(client: &Client, (page, id): (&str, u32)) -> bool {
     let (path, priority) = (format!("/{page}/{id}"), if page == "checkout" { "critical" } else { "normal" });
-    let answer =
-        tokio::time::timeout(CLIENT_TIMEOUT, client.get_with(&path, &[("x-priority", priority)])).await;
-    answer.is_ok_and(|answer| answer.status == 200)
+    let request = hyper::Request::get(path).header("x-priority", priority).body(body("")).unwrap();
+    let call = async {
+        let Ok(answer) = client.try_open(request).await else { return false };
+        let status = answer.status();
+        answer.collect().await.is_ok() && status == 200
+    };
+    tokio::time::timeout(CLIENT_TIMEOUT, call).await.unwrap_or(false)
 }
 
 /// Requests a second, from clients that each wait for their answer.

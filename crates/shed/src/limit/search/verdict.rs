@@ -153,9 +153,9 @@ fn is_conclusive(
 ) -> bool {
     let is_harmless = rises && window.answers.count >= ANSWERS_IN_DOUBT && response.delay < 0.15;
     let is_futile = response.gain() + 2.5 * response.noise < 0.4 * response.step;
-    // By now the noise is nearly all the control's.
-    let is_as_sure_as_it_gets =
-        window.answers.count >= 3.0 * control.answers.count.max(ANSWERS_IN_DOUBT / 2.0);
+    // By now the noise is nearly all the control's, so waiting would not make saturation surer.
+    let is_as_sure_as_it_gets = response.is_saturated()
+        && window.answers.count >= 3.0 * control.answers.count.max(ANSWERS_IN_DOUBT / 2.0);
     let ends_doubt = (is_harmless && is_in_doubt(window, service))
         || ((is_futile || is_as_sure_as_it_gets) && !service.is_saturated);
     let is_costly = rises && window.latency() > service.aim() && response.delay > 2.0 * response.noise;
