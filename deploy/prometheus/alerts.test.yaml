@@ -20,7 +20,7 @@ tests:
           - exp_labels: {severity: warning, tenant: acme}
             exp_annotations:
               summary: 25% of the requests of acme are refused.
-              runbook: docs/runbook.md#alsetenantshed
+              runbook: docs/guides/runbook.md#alsetenantshed
 
   - name: shedding stops ten minutes into a surge
     interval: 1m
@@ -48,7 +48,7 @@ tests:
           - exp_labels: {severity: critical, job: broken}
             exp_annotations:
               summary: Shedding has stopped, though the surge goes on and the target is missed.
-              runbook: docs/runbook.md#alsesheddingstoppedinsurge
+              runbook: docs/guides/runbook.md#alsesheddingstoppedinsurge
 
   - name: a signal stays stale
     interval: 1m
@@ -63,7 +63,7 @@ tests:
           - exp_labels: {severity: warning, signal: cpu}
             exp_annotations:
               summary: The signal cpu is too old to count.
-              runbook: docs/runbook.md#alsesignalstale
+              runbook: docs/guides/runbook.md#alsesignalstale
 
   - name: a quota of requests or of replicas keeps binding
     interval: 1m
@@ -82,11 +82,11 @@ tests:
           - exp_labels: {severity: info, quota: requests, reject_reason: rate_quota}
             exp_annotations:
               summary: Requests keep being refused as rate_quota.
-              runbook: docs/runbook.md#alsequotabinds
+              runbook: docs/guides/runbook.md#alsequotabinds
           - exp_labels: {severity: warning, quota: replicas, service: api}
             exp_annotations:
               summary: api needs more replicas than it can have.
-              runbook: docs/runbook.md#alsequotabinds
+              runbook: docs/guides/runbook.md#alsequotabinds
 
   - name: refusals begin as the queue fills, after a time with no traffic
     interval: 1m
@@ -111,7 +111,7 @@ tests:
           - exp_labels: {severity: warning, job: full}
             exp_annotations:
               summary: Refusals rise and fall with the queue, so the service is short of capacity.
-              runbook: docs/runbook.md#alsesheddingfollowsqueue
+              runbook: docs/guides/runbook.md#alsesheddingfollowsqueue
 
   - name: a dependency stays down
     interval: 1m
@@ -126,4 +126,4 @@ tests:
           - exp_labels: {severity: warning, dependency: etcd}
             exp_annotations:
               summary: ALSE is going on without etcd.
-              runbook: docs/runbook.md#alsedependencydown
+              runbook: docs/guides/runbook.md#alsedependencydown

@@ -1,4 +1,4 @@
-# Gates that share `namespace`, `job` and `service`, or lack them alike, are taken to guard one service.
+# Gates that share `namespace`, `job` and `service`, or lack them alike, are taken to protect one service.
 # Rates over 2 minutes need a scrape at least every 30 s.
 groups:
   - name: alse
@@ -39,7 +39,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanizePercentage }} of the requests of {{ $labels.tenant }} are refused."
-          runbook: docs/runbook.md#alsetenantshed
+          runbook: docs/guides/runbook.md#alsetenantshed
 
       # Shedding also ends when replicas arrive. What tells the two apart is that the target is missed.
       - alert: AlseSheddingStoppedInSurge
@@ -52,7 +52,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Shedding has stopped, though the surge goes on and the target is missed.
-          runbook: docs/runbook.md#alsesheddingstoppedinsurge
+          runbook: docs/guides/runbook.md#alsesheddingstoppedinsurge
 
       - alert: AlseSignalStale
         expr: alse_signal_stale == 1
@@ -60,7 +60,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The signal {{ $labels.signal }} is too old to count."
-          runbook: docs/runbook.md#alsesignalstale
+          runbook: docs/guides/runbook.md#alsesignalstale
 
       - alert: AlseQuotaBinds
         expr: |
@@ -71,7 +71,7 @@ groups:
         labels: {severity: info, quota: requests}
         annotations:
           summary: "Requests keep being refused as {{ $labels.reject_reason }}."
-          runbook: docs/runbook.md#alsequotabinds
+          runbook: docs/guides/runbook.md#alsequotabinds
 
       - alert: AlseQuotaBinds
         expr: min by (namespace, job, service) (alse_scaler_condition{condition="WithinLimits"}) == 0
@@ -79,7 +79,7 @@ groups:
         labels: {severity: warning, quota: replicas}
         annotations:
           summary: "{{ $labels.service }} needs more replicas than it can have."
-          runbook: docs/runbook.md#alsequotabinds
+          runbook: docs/guides/runbook.md#alsequotabinds
 
       - alert: AlseSheddingFollowsQueue
         expr: service:alse_shed_by_queued:correlation30m > 0.8 and service:alse_shed:ratio_rate2m > 0.05
@@ -87,7 +87,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Refusals rise and fall with the queue, so the service is short of capacity.
-          runbook: docs/runbook.md#alsesheddingfollowsqueue
+          runbook: docs/guides/runbook.md#alsesheddingfollowsqueue
 
       - alert: AlseDependencyDown
         expr: alse_dependency_up == 0
@@ -95,4 +95,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "ALSE is going on without {{ $labels.dependency }}."
-          runbook: docs/runbook.md#alsedependencydown
+          runbook: docs/guides/runbook.md#alsedependencydown

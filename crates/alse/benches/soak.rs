@@ -16,7 +16,7 @@ const TENANTS: u32 = 100_000;
 const VANISHING: f64 = 0.1;
 /// The memory of the first minutes goes on caches and labels that then stay full.
 const SETTLED_AFTER: usize = 5;
-const MOST_GROWTH: f64 = 1.05;
+const MAX_GROWTH: f64 = 1.05;
 
 fn config(minute: usize) -> String {
     format!("[gate]\ntarget_p95 = '{}ms'\naudit = 'audit.jsonl'\naudit_megabytes = 1", 200 + minute % 2 * 50)
@@ -104,5 +104,5 @@ async fn main() {
     println!("{fates:#?}\nOf {sent} whole heads, {decided} were decided on and {abandoned} left the queue.");
     assert_eq!(decided + abandoned, sent);
     let (settled, last) = (usages[SETTLED_AFTER.min(minutes) - 1], usages[minutes - 1]);
-    assert!(last.megabytes < MOST_GROWTH * settled.megabytes && last.descriptors <= settled.descriptors);
+    assert!(last.megabytes < MAX_GROWTH * settled.megabytes && last.descriptors <= settled.descriptors);
 }

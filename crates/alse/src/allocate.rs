@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::process;
 use alse_allocator::Plan;
 use alse_allocator::config::Config;
-use alse_ops::security::identity::CredentialFlags;
-use alse_ops::values::Daemon;
-use alse_ops::{client, process};
+use alse_config::values::Daemon;
+use alse_net::client;
+use alse_net::security::identity::CredentialFlags;
 use anyhow::Context;
 use clap::{ArgGroup, Args};
 
@@ -28,7 +29,7 @@ pub struct Flags {
 
 pub fn run(flags: Flags) -> anyhow::Result<()> {
     if let Some(Daemon(url)) = flags.plan {
-        flags.credentials.assume()?;
+        flags.credentials.install()?;
         let asking = async {
             client::call::<Plan>(client::client()?.get(url.join("/v1/plan")?), TIMEOUT, "an allocator").await
         };
@@ -39,7 +40,7 @@ pub fn run(flags: Flags) -> anyhow::Result<()> {
         return Ok(());
     }
     let path = flags.config.context("--config is missing")?;
-    let config: Config = alse_guard::config::read(&path)?;
+    let config: Config = alse_config::read(&path)?;
     config.check().with_context(|| path.display().to_string())?;
     process::run_daemon(async |draining| alse_allocator::run(config, draining).await)
 }

@@ -3,13 +3,13 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use alse_guard::config::{GateFlags, Options};
+use alse_server::config::{GateFlags, Options};
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 #[cfg(feature = "learn")]
 use crate::train;
-use crate::{allocate, audit, calibrate, demo, fleet, forecast, replay, scale};
+use crate::{allocate, audit, calibrate, demo, forecast, replay, rollout, scale};
 
 /// Keeps a service inside its latency target.
 #[derive(Parser)]
@@ -50,14 +50,14 @@ pub enum Command {
     /// Shed a rising share of a gate's traffic, to find the knee past which that buys little latency
     #[command(after_help = "Example:\n  alse calibrate --admin 9090 --baseline baseline.json")]
     Calibrate(Box<calibrate::Flags>),
-    /// Push, compare and roll back the policy that a fleet's gates share
+    /// Push, compare and roll back the policy that a group of gates shares
     #[command(
         after_help = "Example:\n  alse policy push policy.toml --canary 10% --etcd http://127.0.0.1:2379"
     )]
-    Policy(Box<fleet::policy::Flags>),
+    Policy(Box<rollout::policy::Flags>),
     /// For a while, pin a limit, block or exempt a tenant, or stop shedding
     #[command(after_help = "Example:\n  alse override block acme --for 30m --admin 9901")]
-    Override(Box<fleet::overrides::Flags>),
+    Override(Box<rollout::overrides::Flags>),
     /// Share a pool of replicas between regions and tenants
     #[command(after_help = "Examples:\n  alse allocate --config pool.toml\n  alse allocate --plan 9900")]
     Allocate(Box<allocate::Flags>),
@@ -111,8 +111,6 @@ pub fn completions(shell: Shell) -> Vec<u8> {
 
 #[cfg(all(test, feature = "learn"))]
 mod tests {
-    use std::fs;
-
     use super::*;
 
     /// How many lines of `text` call `alse`.
@@ -137,10 +135,7 @@ mod tests {
 
     #[test]
     fn every_command_in_the_manual_parses() {
-        let pages = fs::read_dir("../../docs").unwrap().map(|page| page.unwrap().path());
-        let pages = pages.filter(|page| page.extension().is_some_and(|extension| extension == "md"));
-        let text: String =
-            pages.chain(["../../README.md".into()]).map(|page| fs::read_to_string(page).unwrap()).collect();
+        let text: String = alse_testkit::manual_pages().into_iter().map(|(_, text)| text).collect();
         let blocks = text.split("```sh").skip(1).filter_map(|rest| rest.split("```").next());
         assert!(blocks.map(parse_calls).sum::<usize>() > 20);
     }

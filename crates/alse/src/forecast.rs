@@ -13,12 +13,12 @@ use serde_json::json;
 use crate::members::{self, Member};
 use crate::output::Format;
 use crate::planning::CalendarFlags;
+use alse_config::values::{History, Share};
 use alse_import::{Series, Source};
-use alse_ops::values::{History, Share};
 
-const USUAL_MEMBERS: &str = if cfg!(feature = "learn") { "perceptron,tide" } else { "none" };
-const LONGEST_HORIZON: Duration = Duration::from_hours(7 * 24);
-const MOST_STEPS_AHEAD: usize = 10_080;
+const DEFAULT_MEMBERS: &str = if cfg!(feature = "learn") { "perceptron,tide" } else { "none" };
+const MAX_HORIZON: Duration = Duration::from_hours(7 * 24);
+const MAX_STEPS_AHEAD: usize = 10_080;
 /// Older history is forgotten anyway.
 const USEFUL_HISTORY: Duration = Duration::from_hours(60 * 24);
 
@@ -36,7 +36,7 @@ pub struct Flags {
     #[arg(long, default_value = "table")]
     format: Format,
     /// The networks to use: perceptron, patchtst, tide, lstnet, files from `alse train`, or none
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = USUAL_MEMBERS)]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = DEFAULT_MEMBERS)]
     members: Vec<Member>,
     /// Use no other member, to see what those do alone
     #[arg(long)]
@@ -64,17 +64,17 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
     let steps = |span: Duration| span.div_duration_f64(series.step).ceil() as usize;
     let horizon = steps(flags.horizon.0);
     ensure!(
-        flags.horizon.0 <= LONGEST_HORIZON && horizon <= MOST_STEPS_AHEAD,
-        "--horizon {} is too far: at most 7d, and {MOST_STEPS_AHEAD} of this series' steps of {step}",
+        flags.horizon.0 <= MAX_HORIZON && horizon <= MAX_STEPS_AHEAD,
+        "--horizon {} is too far: at most 7d, and {MAX_STEPS_AHEAD} of this series' steps of {step}",
         humantime::format_duration(flags.horizon.0)
     );
 
     let usual = Settings::new(series.step, horizon, Goal::Value, flags.calendar.calendar());
     let parts = if flags.alone { vec![Part::LearnedSpread] } else { usual.parts.clone() };
-    let usual = Settings { parts, guests: members::in_step(&flags.members), ..usual };
+    let usual = Settings { parts, plugins: members::in_step(&flags.members), ..usual };
     // Networks take seconds to train, so nearer steps go without.
-    let guests = |reach| if reach == horizon || flags.alone { usual.guests.clone() } else { Vec::new() };
-    let settings = |reach| Settings { horizon: reach, guests: guests(reach), ..usual.clone() };
+    let plugins = |reach| if reach == horizon || flags.alone { usual.plugins.clone() } else { Vec::new() };
+    let settings = |reach| Settings { horizon: reach, plugins: plugins(reach), ..usual.clone() };
     let (mut rows, mut periodicity) = (Vec::new(), Periodicity::None);
     if let Some(backtest) = &flags.backtest {
         ensure!(

@@ -6,21 +6,23 @@ mod calibrate;
 mod cli;
 mod config;
 mod demo;
-mod fleet;
 mod forecast;
+mod gate;
 mod members;
 mod output;
 mod planning;
+mod process;
 mod replay;
+mod rollout;
 mod scale;
-mod sidecar;
 #[cfg(feature = "learn")]
 mod train;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use alse_guard::config::{Form, without_secrets};
+use alse_config::without_secrets;
+use alse_server::config::Form;
 use clap::Parser;
 use clap::error::ErrorKind;
 
@@ -52,12 +54,12 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Proxy { config, flags } => sidecar::run(Form::Proxy, config, *flags),
-        Command::Gate { config, flags } => sidecar::run(Form::Gate, config, (*flags).into()),
+        Command::Proxy { config, flags } => gate::run(Form::Proxy, config, *flags),
+        Command::Gate { config, flags } => gate::run(Form::Gate, config, (*flags).into()),
         Command::Audit(flags) => audit::run(&flags),
         Command::Calibrate(flags) => calibrate::run(&flags),
-        Command::Policy(flags) => fleet::policy::run(*flags),
-        Command::Override(flags) => fleet::overrides::run(*flags),
+        Command::Policy(flags) => rollout::policy::run(*flags),
+        Command::Override(flags) => rollout::overrides::run(*flags),
         Command::Allocate(flags) => allocate::run(*flags),
         Command::Check { file } => {
             println!("{} is valid: {}", file.display(), config::check(&file)?);

@@ -1,7 +1,7 @@
 //! The networks that join the forecaster.
 
-use alse_forecast::{Guest, Part};
-use alse_ops::value;
+use alse_config::value;
+use alse_forecast::{Part, Plugin};
 
 value!(
     Member(String),
@@ -22,18 +22,22 @@ fn part(name: &str) -> Option<Part> {
 }
 
 /// One that cannot be had is left out, and `complain` is told why.
-pub fn guests(members: &[Member], training: Training, mut complain: impl FnMut(anyhow::Error)) -> Vec<Guest> {
+pub fn plugins(
+    members: &[Member],
+    training: Training,
+    mut complain: impl FnMut(anyhow::Error),
+) -> Vec<Plugin> {
     let named = members.iter().filter(|member| member.0 != "none");
-    named.filter_map(|member| guest(&member.0, training).map_err(&mut complain).ok()).collect()
+    named.filter_map(|member| plugin(&member.0, training).map_err(&mut complain).ok()).collect()
 }
 
 /// For a command that prints a result.
-pub fn in_step(members: &[Member]) -> Vec<Guest> {
-    guests(members, Training::InStep, |error| eprintln!("warning: {error:#}. Going on without it."))
+pub fn in_step(members: &[Member]) -> Vec<Plugin> {
+    plugins(members, Training::InStep, |error| eprintln!("warning: {error:#}. Going on without it."))
 }
 
 #[cfg(feature = "learn")]
-fn guest(name: &str, training: Training) -> anyhow::Result<Guest> {
+fn plugin(name: &str, training: Training) -> anyhow::Result<Plugin> {
     use alse_learn::forecasters::Model;
 
     let model = part(name).map_or_else(|| Model::read(name.as_ref()), |part| Ok(Model::new(part, 1)))?;
@@ -44,6 +48,6 @@ fn guest(name: &str, training: Training) -> anyhow::Result<Guest> {
 }
 
 #[cfg(not(feature = "learn"))]
-fn guest(name: &str, _: Training) -> anyhow::Result<Guest> {
+fn plugin(name: &str, _: Training) -> anyhow::Result<Plugin> {
     anyhow::bail!("{name} is refused: this build has no networks")
 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use alse_autoscaler::spec::{Spec, USUAL_STARTUP};
+use alse_autoscaler::spec::{DEFAULT_STARTUP, Spec};
+use alse_config::values::{Day, MinReplicas, Replicas, Share, Startup, Zone};
 use alse_forecast::Calendar;
-use alse_ops::values::{Day, Fewest, Replicas, Share, Startup, Zone};
 use alse_scale::{Objective, Settings};
 use anyhow::ensure;
 use clap::Args;
@@ -42,7 +42,7 @@ pub struct PlannerFlags {
     startup: Option<Startup>,
     /// The fewest replicas; 0 stops idle local processes [default: 1]
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
-    min: Option<Fewest>,
+    min: Option<MinReplicas>,
     /// The most replicas [default: 1000, or 4 local processes a core]
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
     max: Option<Replicas>,
@@ -55,7 +55,7 @@ pub struct PlannerFlags {
 
 impl PlannerFlags {
     pub fn settings(&self, target: Duration) -> anyhow::Result<Settings> {
-        let startup = self.startup.as_ref().map_or(USUAL_STARTUP, |given| given.0);
+        let startup = self.startup.as_ref().map_or(DEFAULT_STARTUP, |given| given.0);
         let usual = Settings::new(Objective::Latency(target), startup, self.calendar.calendar());
         let min = self.min.as_ref().map_or(usual.min, |given| given.0);
         let max = self.max.as_ref().map_or(usual.max, |given| given.0);
@@ -65,7 +65,7 @@ impl PlannerFlags {
             qos: self.qos.as_ref().map_or(usual.qos, |given| given.0),
             min,
             max,
-            guests: members::in_step(&self.members),
+            plugins: members::in_step(&self.members),
             ..usual
         })
     }

@@ -1,14 +1,14 @@
-//! `alse train`. `docs/learning.md` is the manual.
+//! `alse train`. `docs/guides/learning.md` is the manual.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use alse_config::values::{Amount, Count, History, Ratio};
 use alse_forecast::{Forecaster, Goal, Part, Settings};
-use alse_guard::config::{self, Options};
-use alse_learn::dqn::{self, USUAL_EPISODES};
+use alse_learn::dqn::{self, DEFAULT_EPISODES};
 use alse_learn::forecasters::Model;
-use alse_ops::values::{Amount, Count, History, Ratio};
+use alse_server::config::Options;
 use alse_shed::engine::{ByValue, Engine};
 use alse_sim::valued::{Case, Known};
 use anyhow::{Context, ensure};
@@ -20,9 +20,9 @@ use alse_import::{Series, Source};
 
 const JUDGED_CASES: u64 = 20;
 const LESSONS: u32 = 400;
-const SHORTEST_HISTORY: Duration = Duration::from_hours(3 * 24);
-const FEWEST_POINTS: usize = 400;
-const FEWEST_LOADS: usize = 60;
+const MIN_HISTORY: Duration = Duration::from_hours(3 * 24);
+const MIN_POINTS: usize = 400;
+const MIN_LOADS: usize = 60;
 
 #[derive(Args)]
 pub struct Flags {
@@ -92,19 +92,19 @@ enum Network {
 }
 
 pub fn run(Flags { what, out, seed }: Flags) -> anyhow::Result<()> {
-    alse_ops::files::check_folder("--out", &out)?;
+    alse_store::files::check_folder("--out", &out)?;
     let bytes = match what {
         What::Policy(flags) => policy(flags, seed)?,
         What::Forecaster(flags) => forecaster(flags, seed)?,
     };
-    alse_ops::files::replace(&out, &bytes).with_context(|| format!("cannot write {}", out.display()))?;
+    alse_store::files::replace(&out, &bytes).with_context(|| format!("cannot write {}", out.display()))?;
     println!("The model is in {}.", out.display());
     Ok(())
 }
 
 fn policy(flags: PolicyFlags, seed: u64) -> anyhow::Result<Vec<u8>> {
     let read = |path: &PathBuf| {
-        config::read::<Options>(path)?
+        alse_config::read::<Options>(path)?
             .gate
             .engine
             .with_context(|| format!("{} has no [gate.engine]", path.display()))
@@ -120,7 +120,7 @@ fn policy(flags: PolicyFlags, seed: u64) -> anyhow::Result<Vec<u8>> {
         loads,
         idle_latency: flags.idle_latency.map(|given| given.0),
     };
-    let episodes = flags.episodes.map_or(USUAL_EPISODES, |given| given.0 as usize);
+    let episodes = flags.episodes.map_or(DEFAULT_EPISODES, |given| given.0 as usize);
     let bar = progress(episodes as u64)?;
     let mut policy =
         dqn::train(seed, episodes, &known, engine.map(|engine| engine.names()).unwrap_or_default(), || {
@@ -148,8 +148,8 @@ fn policy(flags: PolicyFlags, seed: u64) -> anyhow::Result<Vec<u8>> {
 fn loads(series: &Series, capacity: Option<Amount>) -> anyhow::Result<Vec<f64>> {
     let rates: Vec<f64> = series.values.iter().flatten().copied().collect();
     ensure!(
-        rates.len() >= FEWEST_LOADS,
-        "series {:?} has {} points, and training needs {FEWEST_LOADS}",
+        rates.len() >= MIN_LOADS,
+        "series {:?} has {} points, and training needs {MIN_LOADS}",
         series.name,
         rates.len()
     );
@@ -176,7 +176,7 @@ fn forecaster(flags: ForecasterFlags, seed: u64) -> anyhow::Result<Vec<u8>> {
             series.values.iter().flatten().count(),
             flags.horizon.0.div_duration_f64(series.step).ceil() as usize,
         );
-        let needed = FEWEST_POINTS.max(SHORTEST_HISTORY.div_duration_f64(series.step) as usize) + horizon;
+        let needed = MIN_POINTS.max(MIN_HISTORY.div_duration_f64(series.step) as usize) + horizon;
         let span = humantime::format_duration(series.step * needed as u32);
         ensure!(
             points >= needed,
@@ -187,7 +187,7 @@ fn forecaster(flags: ForecasterFlags, seed: u64) -> anyhow::Result<Vec<u8>> {
         for goal in [Goal::Value, Goal::Peak] {
             let usual = Settings::new(series.step, horizon, goal, flags.calendar.calendar());
             let mut forecaster =
-                Forecaster::new(Settings { parts: Vec::new(), guests: vec![model.shared()], ..usual });
+                Forecaster::new(Settings { parts: Vec::new(), plugins: vec![model.shared()], ..usual });
             series
                 .values
                 .iter()
@@ -197,7 +197,7 @@ fn forecaster(flags: ForecasterFlags, seed: u64) -> anyhow::Result<Vec<u8>> {
     }
     let bar = progress(LESSONS.into())?;
     bar.wrap_iter(0..LESSONS)
-        .try_for_each(|lesson| model.study(1.0 - f64::from(lesson) / f64::from(LESSONS)))?;
+        .try_for_each(|lesson| model.train_batch(1.0 - f64::from(lesson) / f64::from(LESSONS)))?;
     bar.finish_and_clear();
     println!("It has learned from {} examples.", model.examples());
     model.encode()

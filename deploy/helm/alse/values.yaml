@@ -28,7 +28,7 @@ example:
 policy:
   # Your name for this text. It labels the ConfigMap.
   version: "1"
-  # The [gate] table of docs/configuration.md, without `listen`.
+  # The [gate] table of docs/reference/gate-config.md, without `listen`.
   toml: |
     [gate]
     target_p95 = "200ms"
@@ -37,7 +37,7 @@ policy:
 security:
   # A Secret to mount at /etc/alse/secrets.
   secretName: ""
-  # The [security] table of docs/security.md.
+  # The [security] table of docs/guides/security.md.
   toml: ""
   # https if that puts TLS on the admin listener. Keep it out of `mutual`: probes have no certificate.
   adminScheme: http

@@ -18,7 +18,7 @@ use tokio_util::either::Either;
 type Pool = Arc<Mutex<Vec<SendRequest<Incoming>>>>;
 
 pub async fn serve(port: u16, upstream: SocketAddr, identity: Option<&String>) {
-    let listener = alse_ops::accept::listen((Ipv4Addr::LOCALHOST, port).into()).unwrap();
+    let listener = alse_net::accept::listen((Ipv4Addr::LOCALHOST, port).into()).unwrap();
     let (pool, tls) = (Pool::default(), identity.map(|file| acceptor(file)));
     while let Ok((stream, _)) = listener.accept().await {
         let (pool, tls) = (Arc::clone(&pool), tls.clone());

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use alse_testkit::{Server, Usage};
 
-use crate::proxies::Bed;
+use crate::proxies::Testbed;
 
 #[derive(Clone, Copy)]
 pub struct Load {
@@ -24,10 +24,10 @@ pub struct Measured {
 }
 
 impl Load {
-    pub fn run(self, bed: &Bed, proxy: &Server) -> Measured {
-        self.offer(bed, proxy, "1");
+    pub fn run(self, testbed: &Testbed, proxy: &Server) -> Measured {
+        self.offer(testbed, proxy, "1");
         let before = Usage::of(proxy.id());
-        let log = self.offer(bed, proxy, "3");
+        let log = self.offer(testbed, proxy, "3");
         let spent = Usage::of(proxy.id()).cpu_seconds - before.cpu_seconds;
         // A line holds a request's start, its status and its microseconds.
         let column = |index| log.lines().map(move |line| line.split('\t').nth(index).unwrap());
@@ -40,8 +40,8 @@ impl Load {
         }
     }
 
-    fn offer(self, bed: &Bed, proxy: &Server, seconds: &str) -> String {
-        let (scheme, folder) = (if self.is_tls { "https" } else { "http" }, bed.service.folder());
+    fn offer(self, testbed: &Testbed, proxy: &Server, seconds: &str) -> String {
+        let (scheme, folder) = (if self.is_tls { "https" } else { "http" }, testbed.service.folder());
         let mut h2load = Command::new("taskset");
         h2load.args(["-c", "1", "h2load", "--log-file=requests", "-D", seconds]).args(self.flags.split(' '));
         h2load.arg(format!("{scheme}://{}{}", proxy.address, self.path)).current_dir(folder);

@@ -8,7 +8,7 @@ mod proxies;
 use alse_testkit::{Raw, Server, Usage};
 
 use self::load::{Load, Measured};
-use self::proxies::{ALSE, Bed, Proxy};
+use self::proxies::{ALSE, Proxy, Testbed};
 
 const ROUNDS: usize = 3;
 const IDLE_CONNECTIONS: usize = 10_000;
@@ -30,18 +30,18 @@ fn median(rounds: impl IntoIterator<Item = f64>) -> f64 {
 }
 
 /// They take turns, so that a noisy minute falls on both.
-fn compare(bed: &Bed, load: Load, proxies: [&Server; 2], figure: fn(Measured) -> f64) -> [f64; 2] {
-    let rounds = [(); 2 * ROUNDS + 1].map(|()| proxies.map(|proxy| figure(load.run(bed, proxy))));
+fn compare(testbed: &Testbed, load: Load, proxies: [&Server; 2], figure: fn(Measured) -> f64) -> [f64; 2] {
+    let rounds = [(); 2 * ROUNDS + 1].map(|()| proxies.map(|proxy| figure(load.run(testbed, proxy))));
     [0, 1].map(|index| median(rounds.map(|round| round[index])))
 }
 
-async fn beside_peers(bed: &Bed) {
+async fn beside_peers(testbed: &Testbed) {
     println!("| CPU a request, µs | {} |", Proxy::ALL.map(|proxy| format!("{proxy:?}")).join(" | "));
     for (name, load) in LOADS {
         let mut costs = Proxy::ALL.map(|_| Vec::new());
         for _ in 0..ROUNDS {
             for (proxy, costs) in Proxy::ALL.into_iter().zip(&mut costs) {
-                let measured = load.run(bed, &bed.start(proxy, load, bed.service.address).await);
+                let measured = load.run(testbed, &testbed.start(proxy, load, testbed.service.address).await);
                 assert_eq!(measured.refused, 0.0, "{proxy:?} under {name}");
                 costs.push(measured.cpu_micros);
             }
@@ -50,27 +50,27 @@ async fn beside_peers(bed: &Bed) {
     }
 }
 
-async fn refusals(bed: &Bed) {
+async fn refusals(testbed: &Testbed) {
     let mut slow = Server::new(&format!("{ALSE} demo-replica {{port}}"));
     slow.start().await;
     let load = Load { flags: "--h1 -c 256", ..SMALL };
-    let calm = bed.start(Proxy::Alse, load, bed.service.address).await;
-    let flooded = bed.start(Proxy::Alse, load, slow.address).await;
-    assert!(load.run(bed, &calm).refused == 0.0 && load.run(bed, &flooded).refused > 0.99);
-    let [passing, refusing] = compare(bed, load, [&calm, &flooded], |run| run.cpu_micros);
+    let calm = testbed.start(Proxy::Alse, load, testbed.service.address).await;
+    let flooded = testbed.start(Proxy::Alse, load, slow.address).await;
+    assert!(load.run(testbed, &calm).refused == 0.0 && load.run(testbed, &flooded).refused > 0.99);
+    let [passing, refusing] = compare(testbed, load, [&calm, &flooded], |run| run.cpu_micros);
     println!("A request takes {passing:.1} µs to pass on, and {refusing:.1} µs to refuse.");
 }
 
-async fn idle_connections(bed: &Bed) {
-    alse_ops::process::raise_file_limit().unwrap();
-    let start = || bed.start(Proxy::Alse, SMALL, bed.service.address);
+async fn idle_connections(testbed: &Testbed) {
+    alse_net::accept::raise_file_limit().unwrap();
+    let start = || testbed.start(Proxy::Alse, SMALL, testbed.service.address);
     let (alone, crowded, mut idle) = (start().await, start().await, Vec::new());
     for _ in 0..IDLE_CONNECTIONS {
         let mut client = Raw::send(crowded.address, "HEAD /small HTTP/1.1\r\nhost: h\r\n\r\n").await;
         assert!(client.head().await.starts_with("HTTP/1.1 200"));
         idle.push(client);
     }
-    let p99s = compare(bed, SMALL, [&alone, &crowded], |run| run.p99_millis);
+    let p99s = compare(testbed, SMALL, [&alone, &crowded], |run| run.p99_millis);
     for (proxy, p99) in [alone, crowded].iter().zip(p99s) {
         let Usage { peak_megabytes, descriptors, .. } = Usage::of(proxy.id());
         println!("With {descriptors} descriptors open, p99 is {p99:.2} ms, in {peak_megabytes:.1} MB.");
@@ -85,14 +85,14 @@ async fn main() {
     {
         return bare::serve(port.parse().unwrap(), upstream.parse().unwrap(), identity.first()).await;
     }
-    let (bed, is_wanted) = (Bed::new().await, |part: &str| arguments.iter().all(|word| word == part));
+    let (testbed, is_wanted) = (Testbed::new().await, |part: &str| arguments.iter().all(|word| word == part));
     if is_wanted("peers") {
-        beside_peers(&bed).await;
+        beside_peers(&testbed).await;
     }
     if is_wanted("refusals") {
-        refusals(&bed).await;
+        refusals(&testbed).await;
     }
     if is_wanted("idle") {
-        idle_connections(&bed).await;
+        idle_connections(&testbed).await;
     }
 }

@@ -24,12 +24,12 @@ impl Proxy {
     pub const ALL: [Self; 5] = [Self::Alse, Self::BareHyper, Self::Nginx, Self::Haproxy, Self::Envoy];
 }
 
-pub struct Bed {
+pub struct Testbed {
     /// Its folder also holds the large body, and a certificate with its key.
     pub service: Server,
 }
 
-impl Bed {
+impl Testbed {
     pub async fn new() -> Self {
         let mut service = Server::new(&format!("taskset -c 1 {NGINX}"));
         let (address, small) = (service.address, "x".repeat(1 << 10));

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use alse_layer::NO_TENANT;
-use alse_ops::audit::{Case, Entry, Line, drift};
+use alse_gate::NO_TENANT;
 use alse_shed::Priority;
+use alse_telemetry::audit::{Case, Entry, Line, drift};
 use jiff::Timestamp;
 use serde::Serialize;
 

@@ -1,4 +1,4 @@
-//! `alse audit`: reads audit logs. `docs/audit.md` is the manual.
+//! `alse audit`: reads audit logs. `docs/guides/audit.md` is the manual.
 
 mod findings;
 mod print;
@@ -7,10 +7,10 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use alse_layer::Policy;
-use alse_ops::audit::{Line, VERSION};
-use alse_ops::value;
-use alse_ops::values::{Count, History};
+use alse_config::value;
+use alse_config::values::{Count, History};
+use alse_gate::Policy;
+use alse_telemetry::audit::{Line, VERSION};
 use anyhow::{Context, ensure};
 use clap::Args;
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -20,7 +20,7 @@ use serde::Deserialize;
 use self::findings::Findings;
 use crate::output::Format;
 
-const LONGEST_LINE: u64 = 64 << 10;
+const MAX_LINE_BYTES: u64 = 64 << 10;
 
 value!(
     Moment(Timestamp),
@@ -82,9 +82,9 @@ fn read(path: &Path, mut take: impl FnMut(Line)) -> anyhow::Result<u64> {
     let (mut text, mut good, mut bad, mut first_bad) = (Vec::new(), 0u64, 0u64, None);
     for number in 1u64.. {
         text.clear();
-        match (&mut reader).take(LONGEST_LINE).read_until(b'\n', &mut text)? as u64 {
+        match (&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut text)? as u64 {
             0 => break,
-            LONGEST_LINE => {
+            MAX_LINE_BYTES => {
                 ensure!(good > 0, "line {number} is over 64 KiB, so this is no audit log");
                 reader.skip_until(b'\n')?;
             }

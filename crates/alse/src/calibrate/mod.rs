@@ -1,20 +1,22 @@
-//! `alse calibrate`: drives a running gate through a calibration. `docs/calibration.md` is the manual.
+//! `alse calibrate`: drives a running gate through a calibration. `docs/guides/calibration.md` is the manual.
 
 mod window;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use alse_fleet::Registry;
-use alse_fleet::desk::Change;
-use alse_guard::{CHECKS, baseline};
-use alse_ops::security::identity::CredentialFlags;
-use alse_ops::values::{Daemon, Ratio, Span, Zone};
-use alse_ops::{client, files, process};
+use crate::process;
+use alse_config::values::{Daemon, Ratio, Span, Zone};
+use alse_net::client;
+use alse_net::security::identity::CredentialFlags;
+use alse_rollout::PolicyStore;
+use alse_rollout::api::PolicyChange;
+use alse_server::{VALIDATORS, baseline};
 use alse_shed::Totals;
 use alse_shed::calibration::{Calibration, Knee, Next, Point};
 use alse_sim::gains::Gains;
 use alse_store::etcd::Cluster;
+use alse_store::files;
 use anyhow::{Context, anyhow};
 use clap::Args;
 use jiff::{Timestamp, Zoned, tz::TimeZone};
@@ -47,7 +49,7 @@ pub struct Flags {
     /// The window's time zone, such as Europe/Berlin [default: UTC]
     #[arg(long, value_name = "ZONE", requires = "window")]
     timezone: Option<Zone>,
-    /// Also store it in this etcd, for all the fleet's gates
+    /// Also store it in this etcd, for all the group's gates
     #[arg(long, value_name = "URLS")]
     etcd: Option<Cluster>,
     #[command(flatten)]
@@ -55,7 +57,7 @@ pub struct Flags {
 }
 
 pub fn run(flags: &Flags) -> anyhow::Result<()> {
-    flags.credentials.assume()?;
+    flags.credentials.install()?;
     // Find out now, and not after shedding for minutes, that the result could not be kept.
     baseline::read(&flags.baseline)?;
     files::check_folder("--baseline", &flags.baseline)?;
@@ -120,8 +122,8 @@ async fn calibrate(flags: &Flags, deadline: Timestamp) -> anyhow::Result<()> {
     print_knee(&knee, gains);
     println!("The baseline is in {}.", flags.baseline.display());
     if let Some(cluster) = &flags.etcd {
-        let change = Change::Baseline { text: std::fs::read_to_string(&flags.baseline)? };
-        change.make(&Registry::new(cluster)?, crate::fleet::author(), CHECKS).await?;
+        let change = PolicyChange::Baseline { text: std::fs::read_to_string(&flags.baseline)? };
+        change.make(&PolicyStore::new(cluster)?, crate::rollout::author(), VALIDATORS).await?;
     }
     Ok(())
 }

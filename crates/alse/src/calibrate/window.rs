@@ -1,6 +1,6 @@
 //! A stretch of each day, which may run past midnight.
 
-use alse_ops::value;
+use alse_config::value;
 use jiff::{Zoned, civil::Time};
 
 value!(Window([Time; 2]), "two times of day, such as 02:00-04:00", |text| {

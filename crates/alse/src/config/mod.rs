@@ -4,7 +4,8 @@ mod scale;
 
 use std::path::Path;
 
-use alse_guard::config::{Form, Options, SidecarConfig, parse, text_of};
+use alse_config::{parse, text_of};
+use alse_server::config::{Form, Options, ServerConfig};
 use anyhow::Context;
 
 pub use self::scale::{Actuator, FleetOptions, ScaleConfig, ScaleFile, ScaleOptions, ServiceConfig};
@@ -28,7 +29,7 @@ pub fn check(path: &Path) -> anyhow::Result<String> {
             } else {
                 Form::Layer
             };
-            let config = SidecarConfig::new(form, options)?;
+            let config = ServerConfig::new(form, options)?;
             return config
                 .gate
                 .refused_model
@@ -37,7 +38,7 @@ pub fn check(path: &Path) -> anyhow::Result<String> {
         }
         let config = ScaleConfig::try_from(parse::<ScaleFile>(&text)?)?;
         let mut refusal = None;
-        members::guests(&config.members, Training::InStep, |error| refusal = Some(error));
+        members::plugins(&config.members, Training::InStep, |error| refusal = Some(error));
         refusal.map_or(Ok(()), Err)?;
         for service in &config.services {
             let history = service

@@ -1,4 +1,4 @@
-//! The scaler's settings, as given and as checked. `docs/scale.md` is the reference.
+//! The scaler's settings, as given and as checked. `docs/guides/scale-a-service.md` is the reference.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,10 +8,10 @@ use std::thread::available_parallelism;
 use std::time::Duration;
 
 use alse_autoscaler::fleet::Hook;
-use alse_autoscaler::spec::{Checked, Knows, Spec, Url};
-use alse_guard::config::{GateConfig, GateOptions, ProxyConfig, ProxyOptions};
-use alse_ops::security::SecurityOptions;
-use alse_ops::values::{Address, Replicas, Startup};
+use alse_autoscaler::spec::{Checked, FleetReports, Spec, Url};
+use alse_config::values::{Address, Replicas, Startup};
+use alse_net::security::SecurityOptions;
+use alse_server::config::{GateConfig, GateOptions, ProxyConfig, ProxyOptions};
 use alse_shed::Target;
 use anyhow::{Context, bail, ensure};
 use clap::Args;
@@ -20,8 +20,8 @@ use serde::Deserialize;
 use crate::members::Member;
 use alse_import::Source;
 
-const USUAL_STATE: &str = "alse-state";
-const LONGEST_NAME: usize = 63;
+const DEFAULT_STATE: &str = "alse-state";
+const MAX_NAME_BYTES: usize = 63;
 const PROCESS_STARTUP: Duration = Duration::from_secs(10);
 /// A fleet's usual ceiling would bring one machine down.
 const PROCESSES_A_CORE: u32 = 4;
@@ -119,7 +119,7 @@ impl TryFrom<ScaleFile> for ScaleConfig {
             keda: scale.keda.map(|keda| keda.0),
             observe: scale.observe,
             kubernetes: scale.kubernetes,
-            state: (!service.is_empty()).then(|| scale.state.unwrap_or_else(|| USUAL_STATE.into())),
+            state: (!service.is_empty()).then(|| scale.state.unwrap_or_else(|| DEFAULT_STATE.into())),
             services: service.into_iter().map(check).collect::<Result<_, _>>()?,
             security,
             members: scale.members,
@@ -148,7 +148,7 @@ impl ServiceConfig {
         let is_plain = name.starts_with(char::is_alphanumeric)
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
         ensure!(
-            is_plain && name.len() <= LONGEST_NAME,
+            is_plain && name.len() <= MAX_NAME_BYTES,
             "expected a name of up to 63 letters, digits, - _ and ., that starts with a letter or digit"
         );
         let history = given.history.take();
@@ -161,13 +161,18 @@ impl ServiceConfig {
         let observe = observe || given.observe;
         let actuator = given.fleet.take().map(|fleet| fleet.actuator(latency, observe)).transpose()?;
         let Some(Actuator::Processes { proxy, gate, .. }) = &actuator else {
-            return Ok(Self { name: name.to_owned(), spec: given.check(Knows::Nothing)?, actuator, history });
+            return Ok(Self {
+                name: name.to_owned(),
+                spec: given.check(FleetReports::Nothing)?,
+                actuator,
+                history,
+            });
         };
         gate.check_secrecy(has_keys)?;
         given.startup.get_or_insert(Startup(PROCESS_STARTUP));
         let most = PROCESSES_A_CORE * available_parallelism()?.get() as u32;
         given.max.get_or_insert(Replicas(given.min.as_ref().map_or(most, |min| most.max(min.0))));
-        let mut spec = given.check(Knows::SizeAndDemand)?;
+        let mut spec = given.check(FleetReports::SizeAndDemand)?;
         // A replica that is still being eased in does not show what it can carry.
         spec.settings.settle = spec.settings.settle.max(proxy.settings.slow_start);
         Ok(Self { name: name.to_owned(), spec, actuator, history })

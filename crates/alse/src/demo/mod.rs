@@ -1,22 +1,22 @@
 //! `alse demo`: a surprise surge hits real processes under the real `alse scale`, with its clock sped up.
 
 mod clients;
+mod progress;
 pub mod replica;
-mod story;
 
 use std::time::Duration;
 
-use alse_ops::process;
+use crate::process;
 use anyhow::Context;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use self::story::Story;
+use self::progress::Progress;
 use crate::config::{ScaleConfig, ScaleFile};
 use crate::scale::daemon::Daemon;
 
 const SERVICE: &str = "shop";
-const FEWEST: u32 = 2;
+const MIN_REPLICAS: u32 = 2;
 /// Seconds, and requests a second.
 const PHASES: [(u64, u32); 3] = [(12, 110), (20, 440), (22, 110)];
 
@@ -39,7 +39,7 @@ fn config() -> anyhow::Result<ScaleConfig> {
         target.latency = "200ms"
         step = "1s"
         startup = "5s"
-        min = FEWEST
+        min = MIN_REPLICAS
         max = 12
         fleet.run = [program, "demo-replica", "{port}", "--startup", "3s"]
         fleet.proxy = { listen = 0, warm_up = "/", warm_up_requests = 40, slow_start = "1s" }
@@ -49,16 +49,16 @@ fn config() -> anyhow::Result<ScaleConfig> {
 }
 
 async fn tell(daemon: &Daemon, draining: &CancellationToken) -> anyhow::Result<()> {
-    let mut story = Story::begin(daemon.board.clone(), daemon.admin.context("no dashboard")?)?;
-    while daemon.board.read(SERVICE, |view| view.latest.ready).flatten() < Some(FEWEST) {
+    let mut progress = Progress::begin(daemon.statuses.clone(), daemon.admin.context("no dashboard")?)?;
+    while daemon.statuses.read(SERVICE, |status| status.latest.ready).flatten() < Some(MIN_REPLICAS) {
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     let (ended, mut calls) = mpsc::unbounded_channel();
     tokio::spawn(draining.clone().run_until_cancelled_owned(clients::run(daemon.listens[0], ended)));
-    let mut rows = tokio::time::interval_at(tokio::time::Instant::now() + story::ROW, story::ROW);
+    let mut rows = tokio::time::interval_at(tokio::time::Instant::now() + progress::ROW, progress::ROW);
     while !calls.is_closed() {
         rows.tick().await;
-        story.row(std::iter::from_fn(|| calls.try_recv().ok()).collect())?;
+        progress.row(std::iter::from_fn(|| calls.try_recv().ok()).collect())?;
     }
-    Ok(story.end()?)
+    Ok(progress.end()?)
 }

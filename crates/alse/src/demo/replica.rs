@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use alse_ops::values::Startup;
+use alse_config::values::Startup;
 use clap::Args;
 use http::Response;
 use hyper::server::conn::http1;
@@ -38,7 +38,7 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
     std::thread::sleep(flags.startup.0);
     let pool = Arc::new(Pool { workers: Semaphore::new(WORKERS as usize), begun: AtomicU32::new(0) });
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let listener = alse_ops::accept::listen((Ipv4Addr::LOCALHOST, flags.port).into())?;
+        let listener = alse_net::accept::listen((Ipv4Addr::LOCALHOST, flags.port).into())?;
         loop {
             let ((stream, _), pool) = (listener.accept().await?, Arc::clone(&pool));
             let service = service_fn(move |_| tokio::spawn(work(Arc::clone(&pool))));

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use alse_sim::Autoscaler;
-use alse_sim::fleet::{CloseUp, Outcome, Replay, Score};
+use alse_sim::fleet::{Outcome, Replay, Score, SurgeReplay};
 use jiff::tz::TimeZone;
 
 use super::setup::Setup;
@@ -67,7 +67,7 @@ impl Comparison {
         Self { cells, notes }
     }
 
-    pub fn close_up(setup: &Setup, close_up: &CloseUp, zone: &TimeZone) -> Self {
+    pub fn surge_replay(setup: &Setup, surge_replay: &SurgeReplay, zone: &TimeZone) -> Self {
         let row = |outcome: &Outcome| {
             vec![
                 match outcome.autoscaler {
@@ -82,17 +82,20 @@ impl Comparison {
         };
         let header =
             ["Both loops", "p95 of target", "Refused", "Critical ok", "Replica-hours"].map(str::to_owned);
-        let start = setup.demand.time(close_up.minutes.start).to_zoned(zone.clone());
+        let start = setup.demand.time(surge_replay.minutes.start).to_zoned(zone.clone());
         let notes = vec![
             format!(
                 "This is the sharpest rise, {:.1}x within the {} minutes from {}, request by request through the real gate.",
-                close_up.rise,
-                close_up.minutes.len(),
+                surge_replay.rise,
+                surge_replay.minutes.len(),
                 start.strftime("%b %d %H:%M"),
             ),
             "The service is a stand-in with 4 workers a replica, and a tenth of its requests are critical. Refused counts requests that no retry got through.".to_owned(),
         ];
-        Self { cells: [header.into()].into_iter().chain(close_up.outcomes.iter().map(row)).collect(), notes }
+        Self {
+            cells: [header.into()].into_iter().chain(surge_replay.outcomes.iter().map(row)).collect(),
+            notes,
+        }
     }
 }
 

@@ -6,15 +6,15 @@ mod setup;
 
 use std::path::PathBuf;
 
-use alse_sim::fleet::{CloseUp, Replay, Rule};
+use alse_sim::fleet::{Replay, Rule, SurgeReplay};
 use anyhow::Context;
 use clap::{Args, ValueEnum};
 
 use self::comparison::Comparison;
 use self::setup::Setup;
 use crate::planning::PlannerFlags;
+use alse_config::values::{Amount, Span};
 use alse_import::Source;
-use alse_ops::values::{Amount, Span};
 
 #[derive(Args)]
 pub struct Flags {
@@ -75,8 +75,8 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
     let zone = flags.planner.calendar.zone();
     let mut comparisons = vec![Comparison::new(&setup, &replay, flags.price.as_ref().map(|price| price.0))];
     if flags.gate {
-        match CloseUp::of(&setup.fleet, &setup.demand, replay.first_scored) {
-            Some(close_up) => comparisons.push(Comparison::close_up(&setup, &close_up, &zone)),
+        match SurgeReplay::of(&setup.fleet, &setup.demand, replay.first_scored) {
+            Some(surge_replay) => comparisons.push(Comparison::surge_replay(&setup, &surge_replay, &zone)),
             None => eprintln!("Note: no stretch is long enough, with no gaps, to run both loops over."),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use alse_ops::chart::{self, BLUE, Chart, GREEN, GREY, Line, ORANGE};
+use alse_dashboard::chart::{self, BLUE, Chart, GREEN, GREY, Line, ORANGE};
 use alse_sim::fleet::{Replay, Run};
 use jiff::tz::TimeZone;
 use maud::html;

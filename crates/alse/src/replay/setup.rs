@@ -9,11 +9,11 @@ use anyhow::{Context, ensure};
 use super::Flags;
 use alse_import::{Export, Series};
 
-const USUAL_TARGET: Duration = Duration::from_millis(200);
+const DEFAULT_TARGET: Duration = Duration::from_millis(200);
 const SAMPLE_DAYS: usize = 21;
 const SAMPLE_REPLICA_RPS: f64 = 50.0;
-const MOST_MINUTES: u64 = 2_200_000;
-const FEWEST_MINUTES: usize = 60;
+const MAX_MINUTES: u64 = 2_200_000;
+const MIN_MINUTES: usize = 60;
 /// Given to interpolated minutes, or the line between two points would give the next one away.
 const INTERPOLATION_NOISE: f64 = 0.05;
 
@@ -33,7 +33,7 @@ impl Setup {
     pub fn new(flags: &Flags) -> anyhow::Result<Self> {
         ensure!(flags.sample || flags.source.is_given(), "no demand to replay: give a file, or try --sample");
         let (percentile, mut assumptions) = (Percentile::from(flags.percentile), Vec::new());
-        let target = flags.target_latency.map_or(USUAL_TARGET, |target| target.0);
+        let target = flags.target_latency.map_or(DEFAULT_TARGET, |target| target.0);
         let settings = flags.planner.settings(target)?;
         let (name, demand, observed) = match flags.sample {
             true => ("generated sample".to_owned(), sample_demand(SAMPLE_DAYS), None),
@@ -87,8 +87,8 @@ fn read(
     let series = flags.source.demand(&mut export)?;
     let minutes = (series.step.as_secs() * series.values.len() as u64).div_ceil(60);
     ensure!(
-        minutes <= MOST_MINUTES,
-        "series {:?} is over the limit of {MOST_MINUTES} minutes for a replay",
+        minutes <= MAX_MINUTES,
+        "series {:?} is over the limit of {MAX_MINUTES} minutes for a replay",
         series.name
     );
 
@@ -100,7 +100,7 @@ fn read(
         .collect();
     let present = demand.minutes.iter().flatten().count();
     ensure!(
-        present >= FEWEST_MINUTES,
+        present >= MIN_MINUTES,
         "series {:?} covers {present} minutes: a replay needs an hour, and is best with weeks",
         series.name
     );

@@ -4,15 +4,14 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use alse_autoscaler::kubernetes::Cluster;
 use alse_autoscaler::store::Folder;
-use alse_autoscaler::{Context, Service, keda};
-use alse_guard::{Guard, Listeners, bind, logged};
-use alse_ops::admin::Admin;
-use alse_ops::board::Board;
-use alse_ops::process;
-use alse_ops::security::{Listener, Security};
-use alse_ops::serve::serve;
+use alse_autoscaler::{Context, Service};
+use alse_dashboard::admin::Admin;
+use alse_dashboard::status::StatusRegistry;
+use alse_kubernetes::{Cluster, keda};
+use alse_net::security::{Listener, Security};
+use alse_net::serve::serve;
+use alse_server::{GateServer, Listeners, bind, logged};
 use anyhow::Context as _;
 use prometheus::Registry;
 use serde_json::{Map, json};
@@ -26,11 +25,11 @@ use crate::config::{Actuator, ScaleConfig, ServiceConfig};
 use crate::members::{self, Training};
 
 pub struct Daemon {
-    pub board: Board,
+    pub statuses: StatusRegistry,
     pub admin: Option<SocketAddr>,
     /// Of the proxies in front of local processes.
     pub listens: Vec<SocketAddr>,
-    pub guards: HashMap<String, Arc<Guard>>,
+    pub servers: HashMap<String, Arc<GateServer>>,
     pub registry: Registry,
     pub security: Arc<Security>,
     draining: CancellationToken,
@@ -40,9 +39,9 @@ pub struct Daemon {
 }
 
 /// The proxy in front of a service's local processes.
-struct Front {
+struct LocalProxy {
     name: String,
-    guard: Arc<Guard>,
+    server: Arc<GateServer>,
     registry: Registry,
     listeners: Listeners,
 }
@@ -50,13 +49,13 @@ struct Front {
 impl Daemon {
     /// Nothing is started unless everything can be.
     pub async fn start(config: ScaleConfig, draining: CancellationToken) -> anyhow::Result<Self> {
-        process::raise_file_limit()?;
+        alse_net::accept::raise_file_limit()?;
         let (registry, summary) = (Registry::new(), config.to_string());
         let security = Security::start(config.security, &registry)?;
-        let guests = members::guests(&config.members, Training::InBackground, |error| {
+        let plugins = members::plugins(&config.members, Training::InBackground, |error| {
             error!(error = format!("{error:#}"), "a member is left out")
         });
-        let context = Context::new(config.observe, security.keys.clone(), guests)?;
+        let context = Context::new(config.observe, security.keys.clone(), plugins)?;
         let admin = bind("--admin", config.admin)?;
         let keda = bind("--keda", config.keda)?;
         let open = |path| {
@@ -66,19 +65,20 @@ impl Daemon {
         let cluster = if config.kubernetes { Some(Cluster::connect(&registry).await?) } else { None };
         let prepared =
             config.services.into_iter().map(|service| prepare(service, &context, &security, folder.as_ref()));
-        let (services, fronts): (Vec<_>, Vec<_>) = prepared.collect::<anyhow::Result<_>>()?;
+        let (services, local_proxies): (Vec<_>, Vec<_>) = prepared.collect::<anyhow::Result<_>>()?;
         info!(admin = logged(admin.as_ref()), keda = logged(keda.as_ref()), "started: {summary}");
 
         let (listens, stop, proxies, tasks) = Default::default();
-        let (board, address) =
-            (context.board.clone(), admin.as_ref().map(TcpListener::local_addr).transpose()?);
-        let fronts: Vec<Front> = fronts.into_iter().flatten().collect();
-        let guards = fronts.iter().map(|front| (front.name.clone(), Arc::clone(&front.guard))).collect();
+        let (statuses, address) =
+            (context.statuses.clone(), admin.as_ref().map(TcpListener::local_addr).transpose()?);
+        let local_proxies: Vec<LocalProxy> = local_proxies.into_iter().flatten().collect();
+        let servers =
+            local_proxies.iter().map(|proxy| (proxy.name.clone(), Arc::clone(&proxy.server))).collect();
         let mut daemon = Self {
-            board,
+            statuses,
             admin: address,
             listens,
-            guards,
+            servers,
             registry,
             security: Arc::clone(&security),
             draining,
@@ -87,22 +87,22 @@ impl Daemon {
             services: tasks,
         };
         if let Some(listener) = admin {
-            tokio::spawn(daemon.admin_of(&fronts).serve(listener, Arc::clone(&security)));
+            tokio::spawn(daemon.admin_of(&local_proxies).serve(listener, Arc::clone(&security)));
         }
         if let Some(listener) = keda {
             tokio::spawn(serve(
-                keda::routes(daemon.board.clone()),
+                keda::routes(daemon.statuses.clone()),
                 listener,
                 Listener::Keda,
                 Arc::clone(&security),
                 CancellationToken::new(),
             ));
         }
-        for Front { name, guard, listeners, .. } in fronts {
+        for LocalProxy { name, server, listeners, .. } in local_proxies {
             let [listen, gate_listen] = listeners.logged();
             info!(service = name, listen, gate_listen, "listening");
             daemon.listens.extend(listeners.proxy.as_ref().map(TcpListener::local_addr).transpose()?);
-            daemon.proxies.spawn(guard.serve(listeners, daemon.draining.clone()));
+            daemon.proxies.spawn(server.serve(listeners, daemon.draining.clone()));
         }
         for service in services {
             daemon.services.spawn(service.run(context.clone(), daemon.stop.clone()));
@@ -124,19 +124,19 @@ impl Daemon {
         Ok(failure.unwrap_or(Ok(()))?)
     }
 
-    fn admin_of(&self, fronts: &[Front]) -> Admin {
-        let guards = self.guards.clone();
+    fn admin_of(&self, local_proxies: &[LocalProxy]) -> Admin {
+        let servers = self.servers.clone();
         Admin {
-            registries: fronts
+            registries: local_proxies
                 .iter()
-                .map(|front| front.registry.clone())
+                .map(|proxy| proxy.registry.clone())
                 .chain([self.registry.clone()])
                 .collect(),
             status: Box::new(move || {
-                let statuses = guards.iter().map(|(name, guard)| (name.clone(), guard.status()));
+                let statuses = servers.iter().map(|(name, server)| (name.clone(), server.status()));
                 json!({ "proxies": statuses.collect::<Map<_, _>>() })
             }),
-            board: self.board.clone(),
+            statuses: self.statuses.clone(),
             is_scaler: true,
             routes: axum::Router::new(),
             draining: self.draining.clone(),
@@ -149,7 +149,7 @@ fn prepare(
     context: &Context,
     security: &Arc<Security>,
     folder: Option<&Arc<Folder>>,
-) -> anyhow::Result<(Service, Option<Front>)> {
+) -> anyhow::Result<(Service, Option<LocalProxy>)> {
     let ServiceConfig { name, spec, actuator, history } = config;
     let history = history.map(|source| {
         let (name, settings) = (name.clone(), spec.settings.clone());
@@ -169,12 +169,12 @@ fn prepare(
             let place = format!("the service {name}");
             let listeners = Listeners::bind((&place, Some(proxy.listen)), (&place, gate.listen))?;
             let registry = Registry::new_custom(None, Some([("service".to_owned(), name.clone())].into()))?;
-            let guard = Guard::start(Some(*proxy), *gate, Arc::clone(security), &registry)?;
+            let server = GateServer::start(Some(*proxy), *gate, Arc::clone(security), &registry)?;
             let (measured, balancer) =
-                (Arc::clone(&guard), &guard.proxy.as_ref().expect("it was given one").balancer);
+                (Arc::clone(&server), &server.proxy.as_ref().expect("it was given one").balancer);
             service.fleet = Some(Box::new(local::processes(command, service.spec.settings.min, balancer)?));
             service.local_gate = Some(Arc::new(move || measured.demand()));
-            Ok((service, Some(Front { name, guard, registry, listeners })))
+            Ok((service, Some(LocalProxy { name, server, registry, listeners })))
         }
     }
 }

@@ -7,11 +7,11 @@ use std::process::Command;
 use std::sync::Arc;
 
 use alse_autoscaler::fleet::{self, Processes};
-use alse_sidecar::Balancer;
+use alse_proxy::Balancer;
 use anyhow::Context;
 use async_trait::async_trait;
 
-struct Behind(Arc<Balancer>);
+struct ProxyBalancer(Arc<Balancer>);
 
 pub(super) fn processes(
     command: Vec<String>,
@@ -19,7 +19,7 @@ pub(super) fn processes(
     balancer: &Arc<Balancer>,
 ) -> anyhow::Result<Processes> {
     let launcher = vec![std::env::current_exe()?.into(), "launch".into(), "--".into()];
-    Ok(Processes::new(launcher, command, size, Arc::new(Behind(Arc::clone(balancer)))))
+    Ok(Processes::new(launcher, command, size, Arc::new(ProxyBalancer(Arc::clone(balancer)))))
 }
 
 /// Becomes `command`, which is told to stop if its parent is killed. A step of its own needs no unsafe code.
@@ -31,7 +31,7 @@ pub fn launch(command: &[OsString]) -> anyhow::Result<()> {
 }
 
 #[async_trait]
-impl fleet::Balancer for Behind {
+impl fleet::Balancer for ProxyBalancer {
     fn add(&self, address: SocketAddr) {
         self.0.add(address);
     }

@@ -9,12 +9,12 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::process;
 use alse_autoscaler::spec::Spec;
-use alse_guard::config::{self, ProxyOptions};
-use alse_guard::{Guard, reload};
-use alse_ops::process;
-use alse_ops::security::Security;
-use alse_ops::values::{Address, RequestPath, Span};
+use alse_config::values::{Address, RequestPath, Span};
+use alse_net::security::Security;
+use alse_server::config::ProxyOptions;
+use alse_server::{GateServer, reload};
 use anyhow::Context;
 use clap::{ArgGroup, Args};
 use tracing::info;
@@ -71,9 +71,9 @@ pub fn run(flags: Flags) -> anyhow::Result<()> {
     process::run_daemon(async |draining| {
         let daemon = Daemon::start(config, draining).await?;
         if let Some(files) = watched {
-            let (guards, security) = (daemon.guards.clone(), Arc::clone(&daemon.security));
+            let (servers, security) = (daemon.servers.clone(), Arc::clone(&daemon.security));
             files.watch(&daemon.registry, true, move || {
-                reload_gates(flags.clone().config()?, &guards, &security)
+                reload_gates(flags.clone().config()?, &servers, &security)
             })?;
         }
         daemon.finish().await
@@ -82,15 +82,15 @@ pub fn run(flags: Flags) -> anyhow::Result<()> {
 
 fn reload_gates(
     config: ScaleConfig,
-    guards: &HashMap<String, Arc<Guard>>,
+    servers: &HashMap<String, Arc<GateServer>>,
     security: &Security,
 ) -> anyhow::Result<Vec<PathBuf>> {
     let baselines = config.baselines();
     for service in config.services {
-        if let Some((guard, Actuator::Processes { proxy, gate, .. })) =
-            guards.get(&service.name).zip(service.actuator)
+        if let Some((server, Actuator::Processes { proxy, gate, .. })) =
+            servers.get(&service.name).zip(service.actuator)
         {
-            guard.reconfigure(Some(&proxy), *gate).with_context(|| format!("[service.{}]", service.name))?;
+            server.reconfigure(Some(&proxy), *gate).with_context(|| format!("[service.{}]", service.name))?;
         }
     }
     security.reconfigure(config.security)?;
@@ -113,7 +113,7 @@ impl Flags {
             ..
         } = self;
         options.members.clone_from(&planner.members);
-        let mut file: ScaleFile = config.as_deref().map(config::read).transpose()?.unwrap_or_default();
+        let mut file: ScaleFile = config.as_deref().map(alse_config::read).transpose()?.unwrap_or_default();
         if let Some(target) = target_latency {
             let proxy = ProxyOptions { listen, health_check, warm_up, ..ProxyOptions::default() };
             let spec =

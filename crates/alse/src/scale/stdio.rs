@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 const MAX_LINE_BYTES: u64 = 64 << 10;
 /// A longer jump is believed only once the next line bears it out, or one wrong date would end all planning.
-const LONGEST_JUMP: SignedDuration = SignedDuration::from_hours(24);
+const MAX_JUMP: SignedDuration = SignedDuration::from_hours(24);
 
 pub fn run(settings: &Settings) -> anyhow::Result<()> {
     let (mut planner, mut clock) = (Planner::new(settings.clone()), Clock::default());
@@ -84,7 +84,7 @@ struct Clock {
 impl Clock {
     /// True if time has gone back, so that what was learned belongs to a wrong date.
     fn advance(&mut self, time: Timestamp) -> anyhow::Result<bool> {
-        let is_near = |other: Timestamp| time.duration_since(other).abs() <= LONGEST_JUMP;
+        let is_near = |other: Timestamp| time.duration_since(other).abs() <= MAX_JUMP;
         let went_back = self.last.is_some_and(|last| time <= last);
         match self.last {
             Some(last) if is_near(last) => {

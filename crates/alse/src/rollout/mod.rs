@@ -1,0 +1,78 @@
+//! `alse policy` and `alse override`: where their calls go. `docs/guides/shared-policy.md` is the manual.
+
+pub mod overrides;
+pub mod policy;
+mod print;
+
+use std::time::Duration;
+
+use crate::process;
+use alse_config::values::Daemon;
+use alse_net::client;
+use alse_net::security::identity::CredentialFlags;
+use alse_rollout::PolicyStore;
+use alse_rollout::api::Answer;
+use alse_store::etcd::Cluster;
+use anyhow::{Context, bail};
+use clap::Args;
+use serde::Serialize;
+
+const TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(Args)]
+struct Destination {
+    /// The group's etcd, such as http://127.0.0.1:2379/shop
+    #[arg(long, value_name = "URLS", global = true)]
+    etcd: Option<Cluster>,
+    /// Or the admin listener of any gate, whose access control then applies; a bare port is loopback
+    #[arg(long, value_name = "URL", global = true)]
+    admin: Option<Daemon>,
+    /// Print the answer as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(flatten)]
+    credentials: CredentialFlags,
+}
+
+impl Destination {
+    /// `directly` does in etcd what a gate does on `path`.
+    fn ask<T: Serialize>(
+        &self,
+        path: &str,
+        call: T,
+        directly: impl AsyncFnOnce(T, &PolicyStore) -> anyhow::Result<Answer>,
+    ) -> anyhow::Result<Answer> {
+        self.credentials.install()?;
+        process::runtime()?.block_on(async {
+            match (&self.etcd, &self.admin) {
+                (Some(cluster), None) => directly(call, &PolicyStore::new(cluster)?).await,
+                (None, Some(Daemon(url))) => {
+                    let answer = client::call(
+                        client::client()?.post(url.join(path)?).json(&call),
+                        TIMEOUT,
+                        "a gate's admin listener",
+                    );
+                    answer
+                        .await
+                        .with_context(|| format!("the gate at {}", url.origin().ascii_serialization()))
+                }
+                _ => bail!("give either --etcd http://127.0.0.1:2379 or --admin 9901"),
+            }
+        })
+    }
+
+    fn print(&self, answer: &Answer) -> anyhow::Result<()> {
+        let text =
+            if self.json { serde_json::to_string_pretty(answer)? + "\n" } else { print::describe(answer) };
+        Ok(std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes())?)
+    }
+}
+
+/// etcd takes its word for it.
+pub fn author() -> String {
+    format!(
+        "{}@{}",
+        std::env::var("USER").unwrap_or_else(|_| "somebody".into()),
+        gethostname::gethostname().display()
+    )
+}

@@ -1,0 +1,54 @@
+//! What a planner has learned, as it is stored.
+//!
+//! Forecasting models are fitted again from the history, so that they can change without a change of format.
+//! Any change to these types is a change of format: see `docs/reference/stored-state.md`.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::Planner;
+use crate::evidence::Observed;
+use crate::miss_price::MissPrice;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    start: Timestamp,
+    step_seconds: u32,
+    /// At each step from the start.
+    demand: Vec<Option<f32>>,
+    capacity: Vec<Observed>,
+    /// Over the target.
+    base_latency: Option<f64>,
+    miss_price: f64,
+}
+
+impl Checkpoint {
+    pub fn demand(&self) -> impl Iterator<Item = (Timestamp, f64)> {
+        (0..).zip(&self.demand).filter_map(|(index, &value)| {
+            let offset = SignedDuration::from_secs(index * i64::from(self.step_seconds));
+            Some((self.start.checked_add(offset).ok()?, value?.into()))
+        })
+    }
+}
+
+impl Planner {
+    pub fn checkpoint(&self) -> Checkpoint {
+        let (start, demand) = self.forecaster.past();
+        Checkpoint {
+            start,
+            step_seconds: self.settings.step.as_secs() as u32,
+            demand,
+            capacity: self.model.evidence.export(),
+            base_latency: self.model.base_latency,
+            miss_price: self.price.level,
+        }
+    }
+
+    /// Takes back all but the demand, which goes to [`backfill`](Self::backfill) with any from elsewhere.
+    pub fn restore_capacity(&mut self, checkpoint: &Checkpoint) {
+        self.model.evidence.import(&checkpoint.capacity);
+        self.model.base_latency = checkpoint.base_latency;
+        self.model.rebuild();
+        self.price = MissPrice::new(self.settings.qos, checkpoint.miss_price);
+    }
+}

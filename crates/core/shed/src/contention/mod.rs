@@ -1,0 +1,411 @@
+//! What happens to a request that finds no free slot: it waits, or it is refused at once.
+//!
+//! Until the gate is overloaded everyone may wait as long as the target leaves room for, which absorbs
+//! bursts. In overload the shed ratio cuts off the least valuable flows, so that the queue stays short and
+//! refusals are immediate. A flow is the requests of one tenant at one rank.
+
+mod cutoff;
+mod queue;
+mod ratio;
+mod tenant_targets;
+mod throttle;
+
+use std::time::Duration;
+
+use self::cutoff::{CutOff, Verdict};
+use self::queue::{Entry, Queue, QueueTimeouts};
+use self::ratio::ShedRatio;
+use self::tenant_targets::TenantTargets;
+pub(crate) use self::throttle::Throttle;
+use crate::detector::CHANCE_BACKLOG;
+use crate::slots::Slots;
+use crate::{
+    Basis, Checkpoint, Mechanism, Permit, Priority, Progress, Reason, Request, Settings, Target, Waiter,
+};
+
+/// The longest wait, in targets, of a flow that is being cut off, of any other, and of a lineage that is
+/// under way.
+const SHORT_WAIT: f64 = 1.0 / 6.0;
+const LONG_WAIT: f64 = 0.5;
+const BEGUN_WAIT: f64 = 0.75;
+const COSTLY_WAIT: f64 = 2.0;
+const MIN_WAIT: f64 = 0.1;
+/// The queue's delay in overload, as a share of the short wait.
+const AIM_OF_SHORT_WAIT: f64 = 1.0 / 3.0;
+/// Overload ends after this many targets, or this many served requests if that is longer, with no refusal.
+const CALM_TARGETS: f64 = 3.0;
+const CALM_REQUESTS: f64 = 50.0;
+/// Protected requests may pass the limit at this share of capacity, and this many at once.
+const PASSING_SHARE: f64 = 0.5;
+const SAVED_PASSES: f64 = 3.0;
+/// Chance alone fills a queue this far.
+const CHANCE_WAITERS: f64 = 4.0;
+
+/// Ordered by who is served first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Rank {
+    priority: Priority,
+    progress: Progress,
+}
+
+impl Rank {
+    const COUNT: usize = 4 * 3;
+
+    fn index(self) -> usize {
+        3 * self.priority as usize + self.progress as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Flow {
+    rank: Rank,
+    share: u32,
+}
+
+impl From<&Request<'_>> for Flow {
+    fn from(&Request { priority, progress, tenant, .. }: &Request) -> Self {
+        Self { rank: Rank { priority, progress }, share: tenant.share }
+    }
+}
+
+/// The state of the slots at a tick. Times are in targets.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Conditions {
+    /// Requests that can be served.
+    pub capacity: f64,
+    /// Requests that are being served, which can be more just after the limit has fallen.
+    pub throughput: f64,
+    pub may_refuse: bool,
+    pub protects: bool,
+    /// A limit that was set by hand is not passed for the sake of a protected request.
+    pub is_pinned: bool,
+    pub recovery: Duration,
+    /// How long a request can wait and still meet the target.
+    pub slack: f64,
+    pub max_shed: f64,
+    /// Requests since the last tick.
+    pub arrivals: f64,
+    /// When only observing: the requests in flight past the limit, which stand in for the queue.
+    pub observed_excess: Option<u32>,
+}
+
+impl Conditions {
+    /// Before anything has been measured.
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            capacity: f64::INFINITY,
+            throughput: 0.0,
+            may_refuse: false,
+            protects: settings.uses(Mechanism::Protection),
+            is_pinned: settings.limit.is_some(),
+            recovery: settings.recovery(),
+            slack: 1.0,
+            max_shed: settings.max_shed,
+            arrivals: 0.0,
+            observed_excess: None,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Contention<W> {
+    pub tenant_targets: TenantTargets,
+    target: Duration,
+    conditions: Conditions,
+    queue: Queue<W>,
+    ratio: ShedRatio,
+    cutoff: CutOff,
+    timeouts: QueueTimeouts,
+    /// The queue lengths that hold the aimed delay, and that could still be served in time.
+    reserve: f64,
+    room: f64,
+    /// While overloaded, the time in targets since the last refusal.
+    since_refusal: Option<f64>,
+    refusals: u32,
+    /// A cumulative sum of how far critical work has exceeded capacity, in requests.
+    critical_excess: f64,
+    /// How many protected requests may pass the limit now.
+    passes: f64,
+    /// Since the last tick: requests refused on arrival or queued, less those given a slot from the queue.
+    unadmitted: i64,
+}
+
+impl<W: Waiter> Contention<W> {
+    pub fn new(settings: &Settings) -> Self {
+        let Target { percentile, latency: target } = settings.target;
+        Self {
+            tenant_targets: TenantTargets::new(percentile),
+            target,
+            conditions: Conditions::new(settings),
+            queue: Queue::new(),
+            ratio: ShedRatio::new(target),
+            cutoff: CutOff::default(),
+            timeouts: QueueTimeouts { short: target.mul_f64(SHORT_WAIT), long: target.mul_f64(LONG_WAIT) },
+            reserve: 1.0,
+            room: f64::INFINITY,
+            since_refusal: None,
+            refusals: 0,
+            critical_excess: 0.0,
+            passes: 0.0,
+            unadmitted: 0,
+        }
+    }
+
+    /// Starts the ratio's controller afresh, from where it is.
+    pub fn restart(&mut self, target: Target) {
+        self.ratio.restart(std::mem::replace(&mut self.target, target.latency), target.latency);
+        self.tenant_targets.set_percentile(target.percentile);
+    }
+
+    pub fn resume(&mut self, checkpoint: &Checkpoint) {
+        self.since_refusal = checkpoint.is_overloaded.then_some(0.0);
+        self.ratio.resume(checkpoint.offered, checkpoint.integral);
+    }
+
+    pub fn integral(&self) -> f64 {
+        self.ratio.integral()
+    }
+
+    /// Queues the request or says why not. `usual` is how long the service takes.
+    pub fn join(
+        &mut self,
+        request: &Request,
+        permit: Permit,
+        cost: f64,
+        usual: Duration,
+        waiter: impl FnOnce() -> W,
+    ) -> Result<(), Reason> {
+        let (flow, limits) = (Flow::from(request), request.limits());
+        self.unadmitted += 1;
+        self.critical_excess += if request.priority == Priority::Critical { cost } else { 0.0 };
+        let verdict = self.cutoff.offer(flow, cost, limits);
+        if let Some(reason) = verdict.refusal.filter(|_| !self.spares(flow, &verdict)) {
+            if self.cutoff.mark_refused(flow, reason) {
+                self.queue.hurry(flow);
+            }
+            self.note_refusal();
+            return Err(reason);
+        }
+        if request.timeout.is_some_and(|timeout| timeout <= usual) {
+            return Err(Reason::Deadline);
+        }
+        if self.queue.is_full() {
+            self.note_refusal();
+            let evicted = self.queue.evict_below(flow.rank).ok_or(Reason::QueueFull)?;
+            evicted.refuse(Reason::QueueFull, self.retry_after());
+        }
+        let turns = cost / limits.weight * self.tenant_targets.share_of_wait(request.tenant);
+        let entry = Entry {
+            waiter: waiter(),
+            deadline: request.timeout.map(|timeout| permit.admitted_at.saturating_add(timeout - usual)),
+            timeouts: self.own_timeout(&permit, request.progress),
+            is_sheltered: verdict.refusal.is_none() && limits.max_shed.min(self.conditions.max_shed) < 1.0,
+            permit,
+        };
+        self.queue.push(flow, turns, verdict.lately_refused, entry);
+        Ok(())
+    }
+
+    /// A flow keeps a few waiters even while cut off, or an error in the ratio would leave slots idle.
+    /// One that was not cut off before keeps more, since chance alone may have put it over the line.
+    fn spares(&self, flow: Flow, verdict: &Verdict) -> bool {
+        let ahead = f64::from(self.queue.len_through(flow.rank));
+        if self.protects_critical(flow) {
+            return true;
+        }
+        match flow.rank.progress {
+            Progress::Costly => return ahead < self.conditions.capacity * COSTLY_WAIT / 2.0,
+            Progress::Begun => return ahead < self.room,
+            Progress::New => {}
+        }
+        let spared =
+            verdict.share_of_slots * if verdict.lately_refused { self.reserve } else { self.room / 2.0 };
+        let spared_in_all = if spared < 1.0 { self.room.min(1.5 * self.reserve) } else { self.room };
+        ahead < spared_in_all && f64::from(self.queue.len_of(flow)) < spared
+    }
+
+    /// A critical request is not refused unless critical work alone is more than the service can do.
+    fn protects_critical(&self, flow: Flow) -> bool {
+        self.conditions.protects
+            && flow.rank.priority == Priority::Critical
+            && self.critical_excess < self.chance_excess()
+    }
+
+    fn chance_excess(&self) -> f64 {
+        self.room + 2.0 * CHANCE_BACKLOG
+    }
+
+    fn calm_after(&self) -> f64 {
+        CALM_TARGETS.max(CALM_REQUESTS / self.conditions.capacity)
+    }
+
+    fn own_timeout(&self, permit: &Permit, progress: Progress) -> Option<QueueTimeouts> {
+        if progress != Progress::New {
+            let targets = if progress == Progress::Costly { COSTLY_WAIT } else { BEGUN_WAIT };
+            let wait = permit.target().unwrap_or(self.target).mul_f64(targets);
+            return Some(QueueTimeouts { short: wait, long: wait });
+        }
+        let target = permit.target()?;
+        let service = (1.0 - self.conditions.slack)
+            * permit.route_target.unwrap_or(self.target).div_duration_f64(target);
+        let (long, kept) =
+            ((1.0 - service).clamp(MIN_WAIT, LONG_WAIT), self.tenant_targets.share_of_wait(permit.tenant));
+        Some(QueueTimeouts {
+            short: target.mul_f64(kept * long.min(SHORT_WAIT)),
+            long: target.mul_f64(kept * long),
+        })
+    }
+
+    /// What `join` would have refused, for a gate that has no queue because it only observes.
+    pub fn observe(&mut self, request: &Request, cost: f64) -> Option<Reason> {
+        self.cutoff
+            .offer(request.into(), cost, request.limits())
+            .refusal
+            .inspect(|_| self.since_refusal = Some(0.0))
+    }
+
+    /// Hands a slot that the caller has taken to the next waiter. False if none wanted it.
+    pub fn serve_next(&mut self, now: Duration, slots: &Slots) -> bool {
+        while let Some(entry) = self.queue.pop(now, self.timeouts) {
+            if entry.is_past_deadline(now) {
+                entry.refuse(Reason::Deadline, self.retry_after());
+            } else if entry.grant(now, Basis::Queued, slots) {
+                self.unadmitted -= 1;
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Returns whether a ceiling on shedding let a request past the limit.
+    pub fn tick(&mut self, now: Duration, dt: Duration, conditions: &Conditions, slots: &Slots) -> bool {
+        let (capacity, long_wait) = (conditions.capacity, conditions.slack.min(LONG_WAIT));
+        let short_wait = long_wait.min(SHORT_WAIT);
+        self.conditions = *conditions;
+        self.timeouts =
+            QueueTimeouts { short: self.target.mul_f64(short_wait), long: self.target.mul_f64(long_wait) };
+        self.reserve = (capacity * short_wait * AIM_OF_SHORT_WAIT).max(1.0);
+        self.room = (capacity * long_wait).max(1.0);
+        let (queued, elapsed) = (self.waiting(), dt.div_duration_f64(self.target));
+
+        let calm_after = self.calm_after();
+        self.since_refusal = match self.may_refuse() {
+            true if queued > self.room => Some(0.0),
+            true => self.since_refusal.map(|since| since + elapsed).filter(|&since| since < calm_after),
+            false => None,
+        };
+        let able = capacity.max(conditions.throughput);
+        self.critical_excess =
+            (self.critical_excess - able * elapsed).min(1.5 * self.chance_excess()).max(0.0);
+        let earned = PASSING_SHARE * capacity * elapsed;
+        self.passes = if conditions.is_pinned { 0.0 } else { self.passes.min(SAVED_PASSES) + earned };
+        self.ratio.count_arrivals(elapsed, conditions.arrivals, capacity);
+        let is_overruled = self.expire(now, slots);
+        if self.is_overloaded() {
+            // A gate that only observes cannot move its queue, so it has nothing to feed back.
+            let error =
+                conditions.observed_excess.map_or((queued - self.reserve) / (self.reserve + 1.0), |_| 0.0);
+            self.ratio.step(dt, error, capacity / self.cutoff.mean_cost(), conditions.max_shed);
+        } else {
+            self.ratio.rest();
+        }
+        let carried = if conditions.protects { able / self.cutoff.mean_cost() / self.offered() } else { 0.0 };
+        self.cutoff.tick(elapsed / calm_after, self.ratio.value(), carried);
+        is_overruled
+    }
+
+    fn expire(&mut self, now: Duration, slots: &Slots) -> bool {
+        let mut is_overruled = false;
+        let is_protected = |flow| self.cutoff.protects(flow) || self.protects_critical(flow);
+        let mut protected: Vec<Flow> = self.queue.flows().filter(|&flow| is_protected(flow)).collect();
+        for &flow in &protected {
+            while self.passes >= 1.0
+                && let Some(entry) = self.queue.pop_overdue(flow, now, self.timeouts)
+            {
+                slots.overdraw();
+                if entry.grant(now, Basis::Queued, slots) {
+                    (self.passes, self.unadmitted) = (self.passes - 1.0, self.unadmitted - 1);
+                } else {
+                    slots.free();
+                }
+            }
+        }
+        protected.sort_unstable();
+        let is_few = self.waiting() < CHANCE_BACKLOG + if self.room.is_finite() { self.room } else { 0.0 };
+        let Conditions { may_refuse, is_pinned, recovery, .. } = self.conditions;
+        let is_spared = |flow: Flow| !may_refuse || protected.binary_search(&flow).is_ok();
+        let wait_of = |flow: Flow| is_spared(flow).then_some(if is_few { recovery } else { 4 * recovery });
+        for (flow, entry) in self.queue.expire(now, self.timeouts, wait_of) {
+            let is_entitled = is_spared(flow) && is_few && !is_pinned;
+            if entry.is_past_deadline(now) {
+                entry.refuse(Reason::Deadline, self.retry_after());
+            } else if is_entitled || entry.is_sheltered {
+                slots.overdraw();
+                if !entry.grant(now, if is_entitled { Basis::Queued } else { Basis::Ceiling }, slots) {
+                    slots.free();
+                    continue;
+                }
+                self.unadmitted -= 1;
+                if !is_entitled {
+                    (self.since_refusal, is_overruled) = (Some(0.0), true);
+                }
+            } else if entry.refuse(Reason::QueueTimeout, self.retry_after()) {
+                self.note_refusal();
+            }
+        }
+        is_overruled
+    }
+
+    pub fn note_refusal(&mut self) {
+        (self.since_refusal, self.refusals) = (Some(0.0), self.refusals.saturating_add(1));
+    }
+
+    pub fn take_refusals(&mut self) -> u32 {
+        std::mem::take(&mut self.refusals)
+    }
+
+    pub fn len(&self) -> u32 {
+        self.queue.len()
+    }
+
+    fn waiting(&self) -> f64 {
+        self.conditions.observed_excess.unwrap_or(self.queue.len()).into()
+    }
+
+    pub fn may_refuse(&self) -> bool {
+        self.conditions.may_refuse
+    }
+
+    /// Requests since the last call, given how many of them took a slot.
+    pub fn take_arrivals(&mut self, admitted: u32) -> f64 {
+        (i64::from(admitted) + std::mem::take(&mut self.unadmitted)) as f64
+    }
+
+    /// What an offered request costs, over what a served one does.
+    pub fn mean_cost(&self) -> f64 {
+        self.cutoff.mean_cost()
+    }
+
+    /// The queue over what could still be served in time.
+    pub fn fullness(&self) -> f64 {
+        self.waiting() / (self.room + CHANCE_WAITERS)
+    }
+
+    pub fn is_overloaded(&self) -> bool {
+        self.since_refusal.is_some()
+    }
+
+    pub fn shedding_ratio(&self) -> f64 {
+        self.ratio.value()
+    }
+
+    /// Arrivals per target.
+    pub fn offered(&self) -> f64 {
+        self.ratio.offered()
+    }
+
+    /// A second, or the target if that is longer, and up to twice that as more is shed.
+    pub fn retry_after(&self) -> Duration {
+        self.target.max(Duration::from_secs(1)).mul_f64(1.0 + self.ratio.value())
+    }
+}

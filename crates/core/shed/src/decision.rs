@@ -1,0 +1,116 @@
+//! What the gate answers, and what it is told in return.
+
+use std::time::Duration;
+
+use crate::accounts::QuotaReservation;
+use crate::{Kind, Reason, Refusal, Request, Tenant};
+
+pub type Decision = Result<Permit, Refusal>;
+
+#[derive(Debug)]
+#[must_use]
+pub enum Admission {
+    Decided(Decision),
+    /// The waiter will be woken with the decision, possibly before `admit` has returned.
+    Queued,
+}
+
+/// The host's handle on a queued request. It is called under the gate's lock, so it must not call the gate.
+pub trait Waiter {
+    /// Hands the decision back if the request has gone.
+    fn wake(self, decision: Decision) -> Result<(), Decision>;
+}
+
+/// Leave to send one request to the service. Give it back with [`Shedder::complete`](crate::Shedder::complete).
+#[derive(Debug)]
+#[must_use]
+pub struct Permit {
+    pub basis: Basis,
+    /// How long the request was queued.
+    pub waited: Duration,
+    /// Its budget. The host sets it to what was really used, where it learns that.
+    pub tokens: u32,
+    pub(crate) admitted_at: Duration,
+    pub(crate) tenant: Tenant,
+    pub(crate) kind: Kind,
+    /// Its entry in the table of endpoints, and its cohort there while it holds a slot.
+    pub(crate) endpoint: u8,
+    pub(crate) cohort: u32,
+    pub(crate) holds: Holding,
+    pub(crate) class: Option<u8>,
+    pub(crate) is_degraded: bool,
+    pub(crate) cost: Option<f32>,
+    pub(crate) route_target: Option<Duration>,
+    pub(crate) tenant_target: Option<Duration>,
+    pub(crate) reservation: Option<Box<QuotaReservation>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Holding {
+    Slot,
+    Stream,
+    Nothing,
+}
+
+impl Permit {
+    /// It is not worth anything until a slot has been taken for it.
+    pub(crate) fn draft(now: Duration, request: &Request, endpoint: u8) -> Self {
+        Self {
+            basis: Basis::FreeSlot,
+            waited: Duration::ZERO,
+            tokens: request.tokens,
+            admitted_at: now,
+            tenant: request.tenant,
+            kind: request.kind,
+            endpoint,
+            cohort: 0,
+            holds: if request.is_unwatched { Holding::Nothing } else { Holding::Slot },
+            class: request.class,
+            is_degraded: false,
+            cost: request.route.and_then(|route| route.cost),
+            route_target: request.route.and_then(|route| route.target),
+            tenant_target: request.limits().target,
+            reservation: None,
+        }
+    }
+
+    /// Its route's or its tenant's, if either has one.
+    pub fn target(&self) -> Option<Duration> {
+        self.route_target.or(self.tenant_target)
+    }
+
+    /// Takes time that was not the service's doing off its latency.
+    pub fn discount(&mut self, time: Duration) {
+        self.admitted_at += time;
+    }
+
+    pub fn admitted_at(&self) -> Duration {
+        self.admitted_at
+    }
+}
+
+/// Why a request was admitted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    FreeSlot,
+    Queued,
+    Exempt,
+    /// The gate only observes; it would have refused for this reason.
+    Observed(Reason),
+    /// No slot came free, and a ceiling on shedding forbade a refusal.
+    Ceiling,
+}
+
+/// How an admitted request ended. The gate weighs each by how long it took.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Success,
+    /// An error that says nothing of load, such as a 404. An instant one is ignored.
+    Error,
+    /// A time-out, a reset or a "busy" answer. An instant one is ignored; a late one lowers the limit.
+    Overload,
+    /// The client left before the answer. A late one counts as slow.
+    Cancelled,
+    /// The time taken was not the service's doing, as with a slow upload.
+    Ignore,
+}

@@ -1,0 +1,51 @@
+//! The gate: decides which requests reach a service. Internal: no stability promise.
+//!
+//! It has no clock and no I/O. The host tells a [`Shedder`] of each arrival and completion, calls
+//! [`Shedder::tick`] at a steady pace, and passes the time since any fixed origin with each call.
+
+mod accounts;
+mod breaker;
+pub mod calibration;
+mod checkpoint;
+mod contention;
+mod costs;
+mod decision;
+mod detector;
+mod endpoints;
+pub mod engine;
+pub mod governor;
+mod limit;
+mod lineages;
+mod loops;
+mod lru;
+mod mechanism;
+mod meter;
+mod pipeline;
+mod probe;
+mod refusal;
+mod regime;
+mod request;
+mod settings;
+mod sharded;
+mod shedder;
+mod slots;
+mod status;
+mod strain;
+mod tenant_limits;
+
+pub use breaker::Breaker;
+pub use checkpoint::Checkpoint;
+pub use decision::{Admission, Basis, Decision, Outcome, Permit, Waiter};
+pub use detector::Health;
+pub use limit::Activity;
+pub use lineages::{Lineage, Lineages};
+pub use lru::LruMap;
+pub use mechanism::Mechanism;
+pub use pipeline::Pipeline;
+pub use probe::Totals;
+pub use refusal::{Reason, Refusal};
+pub use request::{Endpoint, Kind, Priority, Progress, Request, Tenant};
+pub use settings::{Baseline, Percentile, Settings, Target};
+pub use shedder::Shedder;
+pub use status::Status;
+pub use tenant_limits::{Cap, Quota, RouteLimits, TenantLimits};

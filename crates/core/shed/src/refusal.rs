@@ -1,0 +1,90 @@
+//! Why a request is refused, and when it may come back.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub reason: Reason,
+    /// The least that the client should wait. The host adds jitter.
+    pub retry_after: Duration,
+}
+
+impl From<Reason> for Refusal {
+    fn from(reason: Reason) -> Self {
+        Self { reason, retry_after: Duration::from_secs(1) }
+    }
+}
+
+/// Why a request was refused. `docs/reference/proxy.md` explains each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Overload,
+    Priority,
+    TenantShare,
+    QueueTimeout,
+    QueueFull,
+    Deadline,
+    StreamBudget,
+    CircuitOpen,
+    Heavy,
+    RouteCap,
+    TenantBudget,
+    RateQuota,
+    TokenQuota,
+    MinimumShed,
+    Calibration,
+    Signal,
+    Contract,
+    Blocked,
+    Value,
+    EndpointCap,
+}
+
+impl Reason {
+    /// In order of declaration.
+    pub const ALL: [(Self, &str); 20] = [
+        (Self::Overload, "overload"),
+        (Self::Priority, "priority"),
+        (Self::TenantShare, "tenant_share"),
+        (Self::QueueTimeout, "queue_timeout"),
+        (Self::QueueFull, "queue_full"),
+        (Self::Deadline, "deadline"),
+        (Self::StreamBudget, "stream_budget"),
+        (Self::CircuitOpen, "circuit_open"),
+        (Self::Heavy, "heavy"),
+        (Self::RouteCap, "route_cap"),
+        (Self::TenantBudget, "tenant_budget"),
+        (Self::RateQuota, "rate_quota"),
+        (Self::TokenQuota, "token_quota"),
+        (Self::MinimumShed, "minimum_shed"),
+        (Self::Calibration, "calibration"),
+        (Self::Signal, "signal"),
+        (Self::Contract, "contract"),
+        (Self::Blocked, "blocked"),
+        (Self::Value, "value"),
+        (Self::EndpointCap, "endpoint_cap"),
+    ];
+
+    /// The tenant has used up what it was given.
+    pub fn is_quota(self) -> bool {
+        matches!(self, Self::TenantBudget | Self::RateQuota | Self::TokenQuota | Self::Blocked)
+    }
+
+    /// It follows from what the user set or from stuck calls, which more replicas would not change.
+    pub fn is_by_choice(self) -> bool {
+        self.is_quota()
+            || matches!(
+                self,
+                Self::StreamBudget
+                    | Self::RouteCap
+                    | Self::EndpointCap
+                    | Self::MinimumShed
+                    | Self::Calibration
+                    | Self::Contract
+            )
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
+}

@@ -1,0 +1,86 @@
+//! The counts that every request touches. They are atomics, so that one with a free slot takes no lock.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
+
+use crate::Permit;
+use crate::endpoints::Endpoints;
+use crate::sharded::CachePadded;
+
+const UNPACED: i32 = i32::MAX;
+
+#[derive(Debug)]
+pub(crate) struct Slots {
+    pub limit: AtomicU32,
+    pub in_flight: CachePadded<AtomicU32>,
+    pub streams: AtomicU32,
+    pub endpoints: Endpoints,
+    /// Mirrors the queue's length. An arrival raises it and then looks for a slot, a completion frees a
+    /// slot and then reads it, and `SeqCst` makes sure that one of the two sees the other.
+    pub queued: AtomicU32,
+    /// Whether any request has found no free slot since the last tick.
+    pub reached: AtomicBool,
+    /// While admissions are held to a rate: how many more may pass.
+    passes: AtomicI32,
+}
+
+impl Slots {
+    pub fn new(limit: u32) -> Self {
+        let (in_flight, streams, endpoints, queued, reached) = Default::default();
+        Self { limit: limit.into(), in_flight, streams, endpoints, queued, reached, passes: UNPACED.into() }
+    }
+
+    pub fn take(&self) -> bool {
+        let (limit, passes) = (self.limit.load(SeqCst), self.passes.load(Relaxed));
+        let is_taken = passes > 0
+            && self
+                .in_flight
+                .fetch_update(SeqCst, SeqCst, |taken| (taken < limit).then(|| taken + 1))
+                .is_ok();
+        if is_taken && passes != UNPACED {
+            self.change_passes(|passes| if passes == UNPACED { passes } else { passes - 1 });
+        }
+        is_taken
+    }
+
+    /// Takes one whatever the limit, and says whether that went past it.
+    pub fn overdraw(&self) -> bool {
+        self.in_flight.fetch_add(1, SeqCst) >= self.limit.load(SeqCst)
+    }
+
+    pub fn free(&self) {
+        self.in_flight.fetch_sub(1, SeqCst);
+    }
+
+    /// Gives a slot that has been taken to `permit`.
+    pub fn assign(&self, permit: Permit) -> Permit {
+        Permit { cohort: self.endpoints.entry(permit.endpoint).enter(), ..permit }
+    }
+
+    /// Undoes `assign`. False if the request had become a straggler, whose slot is free already.
+    pub fn unassign(&self, permit: &Permit) -> bool {
+        self.endpoints.entry(permit.endpoint).leave(permit.cohort)
+    }
+
+    /// Requests in flight past the limit.
+    pub fn overdraft(&self) -> u32 {
+        self.in_flight.load(SeqCst).saturating_sub(self.limit.load(SeqCst))
+    }
+
+    /// Lets `more` pass, of which `most` can be saved up.
+    pub fn pace(&self, more: i32, most: i32) {
+        self.change_passes(|passes| passes.saturating_add(more).min(most));
+    }
+
+    pub fn stop_pacing(&self) {
+        self.passes.store(UNPACED, Relaxed);
+    }
+
+    pub fn is_out_of_passes(&self) -> bool {
+        self.passes.load(Relaxed) <= 0
+    }
+
+    fn change_passes(&self, change: impl Fn(i32) -> i32) {
+        let _ = self.passes.fetch_update(Relaxed, Relaxed, |passes| Some(change(passes)));
+    }
+}

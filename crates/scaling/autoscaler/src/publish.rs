@@ -1,0 +1,59 @@
+//! Puts what a service measured and decided in its status, and logs its problems as they come and go.
+
+use std::time::Duration;
+
+use alse_dashboard::status::{Point, Problem, ServiceStatus, StatusRegistry};
+use alse_scale::{Decision, Planner};
+use jiff::Timestamp;
+use tracing::{info, warn};
+
+use crate::source::{Gates, LocalGate, Measurement};
+use crate::spec;
+
+const CURVE_POINTS: u32 = 24;
+const WATCH_EVERY: Duration = Duration::from_secs(2);
+
+pub(crate) fn measurement(status: &mut ServiceStatus, measurement: Measurement, forecast: Option<f64>) {
+    let Measurement { sample, quantile, tenants, .. } = measurement;
+    let [offered, refused, forecast, latency_seconds] =
+        [sample.offered, sample.shed, forecast, sample.latency].map(|value| Some(value? as f32));
+    let (time, ready, starting) = (sample.time, sample.ready, sample.starting);
+    status.add_point(Point { time, offered, refused, forecast, latency_seconds, ready, starting });
+    (status.quantile, status.tenants) = (quantile.or(status.quantile), tenants);
+}
+
+pub(crate) fn decision(status: &mut ServiceStatus, decision: Decision, planner: &Planner) {
+    (status.wanted, status.reason) = (Some(decision.replicas), decision.reason.to_string());
+    status.capacity_is_lower_bound = planner.is_capacity_a_lower_bound();
+    let widest = (2 * decision.replicas).max(8);
+    let sizes = (0..=widest).step_by(widest.div_ceil(CURVE_POINTS) as usize);
+    status.capacity = planner
+        .capacity()
+        .map_or_else(Vec::new, |curve| sizes.map(|size| (size, curve.capacity(size))).collect());
+}
+
+pub fn problems(status: &mut ServiceStatus, problems: Vec<Problem>) {
+    for problem in problems.iter().filter(|problem| !status.problems.iter().any(|old| old.is_like(problem))) {
+        warn!(condition = ?problem.condition, cause = problem.cause, "{}", problem.message);
+    }
+    for old in
+        status.problems.iter().filter(|old| problems.iter().all(|problem| problem.condition != old.condition))
+    {
+        info!(condition = ?old.condition, cause = old.cause, "no longer a problem");
+    }
+    status.problems = problems;
+}
+
+/// Keeps up the status of a gate that no scaler here sizes.
+pub async fn watch_gate(statuses: StatusRegistry, name: String, gate: LocalGate) {
+    let (status, mut looks) = (statuses.add(&name), tokio::time::interval(WATCH_EVERY));
+    looks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    status.lock().target_seconds = Some(gate().target_seconds);
+    let mut gates =
+        Gates::local(spec::Gates { count: Some(spec::Count::Upstreams), ..spec::Gates::default() }, gate);
+    loop {
+        looks.tick().await;
+        let measured = gates.measure(Timestamp::now()).await;
+        measurement(&mut status.lock(), measured, None);
+    }
+}

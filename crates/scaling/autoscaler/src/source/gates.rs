@@ -1,0 +1,201 @@
+//! Reads gates' running totals, and turns them into rates.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use alse_config::Origin;
+use alse_dashboard::status::TenantRow;
+use alse_net::client;
+use alse_scale::Traffic;
+use alse_wire::demand::{Amount, Class, Demand};
+use anyhow::{Context, ensure};
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use reqwest::Client;
+use tokio::net::lookup_host;
+
+use super::Measurement;
+use crate::spec::{self, Count, Unit};
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+const TENANTS_SHOWN: usize = 10;
+
+/// Reads a gate in this process.
+pub type LocalGate = Arc<dyn Fn() -> Demand + Send + Sync>;
+
+pub(crate) struct Gates {
+    spec: spec::Gates,
+    reach: Reach,
+    /// By run.
+    last: HashMap<u32, Demand>,
+}
+
+enum Reach {
+    Local(LocalGate),
+    Remote(Client),
+}
+
+/// Sums over gates, a second.
+#[derive(Default)]
+struct Rates {
+    traffic: Traffic,
+    /// By the bits of the latency, which sort as it does.
+    latencies: BTreeMap<u64, u64>,
+    tenants: BTreeMap<(String, String), [f64; 2]>,
+}
+
+impl Gates {
+    pub fn local(spec: spec::Gates, gate: LocalGate) -> Self {
+        Self { spec, reach: Reach::Local(gate), last: HashMap::new() }
+    }
+
+    pub fn remote(spec: spec::Gates, client: Client) -> Self {
+        Self { spec, reach: Reach::Remote(client), last: HashMap::new() }
+    }
+
+    pub fn is_local(&self) -> bool {
+        matches!(self.reach, Reach::Local(_))
+    }
+
+    /// Gates that do not answer, or have no earlier totals to compare with, are taken to be like the rest.
+    pub async fn measure(&mut self, time: Timestamp) -> Measurement {
+        let (mut now, mut failures) = (HashMap::new(), Vec::new());
+        for answer in self.ask().await {
+            match answer {
+                Ok(demand) => drop(now.insert(demand.run, demand)),
+                Err(error) => failures.push(error),
+            }
+        }
+        let pairs: Vec<(&Demand, &Demand)> = now
+            .values()
+            .filter_map(|now| Some((self.last.get(&now.run).filter(|last| last.seconds < now.seconds)?, now)))
+            .collect();
+        let (gates, mut rates) = (now.len() + failures.len(), Rates::default());
+        for (last, now) in &pairs {
+            rates.add(&self.spec, last, now, gates as f64 / pairs.len() as f64);
+        }
+
+        let mut measurement = Measurement::at(time);
+        if let Some((_, gate)) = pairs.first() {
+            measurement.sample = rates.traffic.sample(time, rates.latency(gate.quantile));
+            measurement.sample.is_degraded = pairs.iter().any(|(last, now)| now.degraded > last.degraded);
+            measurement.sample.is_partial = pairs.len() < gates;
+            (measurement.quantile, measurement.tenants) = (Some(gate.quantile), rates.busiest());
+        }
+        measurement.sample.ready = self.spec.count.and_then(|count| match count {
+            Count::Gates => (!now.is_empty()).then_some(gates as u32),
+            Count::Upstreams => now.values().map(|gate| gate.replicas).max(),
+        });
+        measurement.failure = failures.into_iter().next();
+        self.last = now;
+        measurement
+    }
+
+    async fn ask(&self) -> Vec<anyhow::Result<Demand>> {
+        let client = match &self.reach {
+            Reach::Local(gate) => return vec![Ok(gate())],
+            Reach::Remote(client) => client,
+        };
+        let each = self.spec.urls.iter().map(async |url| {
+            let answers = match addresses(url.0.authority.host(), url.0.port()).await {
+                Ok(addresses) => {
+                    join_all(addresses.into_iter().map(|address| fetch(client, &url.0, address))).await
+                }
+                Err(error) => vec![Err(error)],
+            };
+            answers
+                .into_iter()
+                .map(|answer| answer.with_context(|| format!("the gate {}", url.0)))
+                .collect::<Vec<_>>()
+        });
+        join_all(each.collect::<Vec<_>>()).await.into_iter().flatten().collect()
+    }
+}
+
+async fn fetch(plain: &Client, origin: &Origin, address: SocketAddr) -> anyhow::Result<Demand> {
+    // Each address must show a certificate for the name.
+    let request = match origin.is_secure {
+        true => client::builder()
+            .resolve(origin.authority.host(), address)
+            .build()?
+            .get(format!("{origin}/demand")),
+        false => plain.get(format!("http://{address}/demand")),
+    };
+    client::call(request, TIMEOUT, "a gate's admin listener").await
+}
+
+/// Of one family, or a gate with both would count twice.
+async fn addresses(host: &str, port: u16) -> anyhow::Result<Vec<SocketAddr>> {
+    let mut addresses: Vec<SocketAddr> =
+        tokio::time::timeout(TIMEOUT, lookup_host(format!("{host}:{port}"))).await??.collect();
+    if addresses.iter().any(SocketAddr::is_ipv4) {
+        addresses.retain(SocketAddr::is_ipv4);
+    }
+    ensure!(!addresses.is_empty(), "its name has no address");
+    Ok(addresses)
+}
+
+impl Rates {
+    fn add(&mut self, spec: &spec::Gates, last: &Demand, now: &Demand, weight: f64) {
+        let per_second = weight / (now.seconds - last.seconds);
+        let key = |class: &Class| (class.tenant.clone(), class.priority.clone(), class.is_retry);
+        let before: HashMap<_, _> =
+            last.classes.iter().map(|class| (key(class), [class.served, class.refused])).collect();
+        let rise = |class: &Class, of: fn(Amount) -> u64| {
+            let [served, refused] = before.get(&key(class)).copied().unwrap_or_default();
+            [(class.served, served), (class.refused, refused)]
+                .map(|(now, before)| of(now).saturating_sub(of(before)) as f64 * per_second)
+        };
+        let all_served: f64 = now.classes.iter().map(|class| rise(class, |amount| amount.requests)[0]).sum();
+        // By Little's law, each request adds its time in the service to the concurrency.
+        let hold = (now.busy_seconds - last.busy_seconds) * per_second / all_served.max(f64::MIN_POSITIVE);
+
+        for class in &now.classes {
+            let requests = rise(class, |amount| amount.requests);
+            let [served, refused] = match spec.unit {
+                Unit::Requests => requests,
+                Unit::Tokens => rise(class, |amount| amount.tokens),
+                Unit::Concurrency => requests.map(|rate| if all_served > 0.0 { rate * hold } else { rate }),
+            };
+            let is_worth = spec.priorities.is_empty()
+                || spec.priorities.iter().any(|priority| priority.0 == class.priority);
+            self.traffic.add(
+                served,
+                refused,
+                is_worth && !class.is_retry && !spec.exclude.contains(&class.tenant),
+            );
+            let sums = self.tenants.entry((class.tenant.clone(), class.priority.clone())).or_default();
+            *sums = [sums[0] + requests[0], sums[1] + requests[1]];
+        }
+        let streams = if matches!(spec.unit, Unit::Concurrency) { now.streams } else { 0 };
+        self.traffic.add(weight * f64::from(streams + now.held), 0.0, true);
+
+        let before: HashMap<u64, u64> =
+            last.latencies.iter().map(|&(latency, count)| (latency.to_bits(), count)).collect();
+        for &(latency, count) in &now.latencies {
+            *self.latencies.entry(latency.to_bits()).or_default() +=
+                count.saturating_sub(before.get(&latency.to_bits()).copied().unwrap_or(0));
+        }
+    }
+
+    fn latency(&self, quantile: f64) -> Option<f64> {
+        let (total, mut seen) = (self.latencies.values().sum::<u64>() as f64, 0);
+        let found = self.latencies.iter().find(|&(_, count)| {
+            seen += count;
+            seen > 0 && seen as f64 >= quantile * total
+        });
+        found.map(|(&bits, _)| f64::from_bits(bits))
+    }
+
+    fn busiest(self) -> Vec<TenantRow> {
+        let active = self.tenants.into_iter().filter(|(_, [served, refused])| served + refused > 0.0);
+        let mut rows: Vec<_> = active
+            .map(|((tenant, priority), [served, refused])| TenantRow { tenant, priority, served, refused })
+            .collect();
+        rows.sort_by(|a, b| (b.served + b.refused).total_cmp(&(a.served + a.refused)));
+        rows.truncate(TENANTS_SHOWN);
+        rows
+    }
+}

@@ -1,0 +1,118 @@
+//! Runs one service for each AdaptiveScaler. Followers run them too, so that a new leader has nothing to catch up on.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use alse_dashboard::status::{Condition, ServiceStatus};
+use anyhow::{Context as _, ensure};
+use kube::ResourceExt;
+use kube::api::{Api, DynamicObject};
+use kube::runtime::reflector::Store;
+use serde::de::IgnoredAny;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, info_span};
+
+use crate::Cluster;
+use crate::state::StateMap;
+use crate::status::Reporter;
+use crate::workload::{Reference, Workload};
+use alse_autoscaler::spec::{FleetReports, Spec};
+use alse_autoscaler::{Context, Service, publish};
+
+const POLL_EVERY: Duration = Duration::from_millis(500);
+const REPORT_EVERY: Duration = Duration::from_secs(2);
+
+struct Task {
+    /// The resource's uid and generation.
+    version: (Option<String>, Option<i64>),
+    stop: CancellationToken,
+    handle: JoinHandle<()>,
+}
+
+pub(crate) async fn run(
+    cluster: Cluster,
+    resources: Store<DynamicObject>,
+    context: Context,
+    stop: CancellationToken,
+) {
+    let mut tasks: HashMap<String, Task> = HashMap::new();
+    while stop.run_until_cancelled(tokio::time::sleep(POLL_EVERY)).await.is_some() {
+        let name = |object: &DynamicObject| {
+            format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any())
+        };
+        let version = |object: &DynamicObject| (object.uid(), object.metadata.generation);
+        let objects: HashMap<_, _> =
+            resources.state().into_iter().map(|object| (name(&object), object)).collect();
+        // An outdated task saves its state before it ends, and only then does its successor start.
+        tasks.retain(|name, task| {
+            if objects.get(name).is_none_or(|object| version(object) != task.version) {
+                task.stop.cancel();
+            }
+            !task.handle.is_finished()
+        });
+        for (name, object) in objects {
+            tasks.entry(name.clone()).or_insert_with(|| {
+                let stop = stop.child_token();
+                let handle = match service(&cluster, &name, &object) {
+                    Ok(service) => tokio::spawn(service.run(context.clone(), stop.clone())),
+                    Err(error) => tokio::spawn(show_invalid(
+                        Reporter::new(&cluster, &object),
+                        name,
+                        error,
+                        context.clone(),
+                        stop.clone(),
+                    )),
+                };
+                Task { version: version(&object), stop, handle }
+            });
+        }
+    }
+    futures_util::future::join_all(tasks.into_values().map(|task| task.handle)).await;
+}
+
+fn service(cluster: &Cluster, name: &str, object: &DynamicObject) -> anyhow::Result<Service> {
+    let spec: Spec<Reference, IgnoredAny> = serde_path_to_error::deserialize(&object.data["spec"])?;
+    let checked = spec.check(FleetReports::Size)?;
+    ensure!(
+        checked.settings.sleep_after.is_none(),
+        "min must be 1 or more, since a workload at 0 counts as paused"
+    );
+    let (namespace, reference) =
+        (object.namespace().unwrap_or_default(), spec.fleet.context("scaleTargetRef is missing")?);
+    let store = StateMap {
+        maps: Api::default_namespaced(cluster.client.clone()),
+        name: format!("alse-state.{namespace}.{}", object.name_any()),
+        leadership: cluster.leadership.clone(),
+    };
+    let fleet = Workload::new(
+        cluster.clone(),
+        namespace,
+        reference,
+        Reporter::new(cluster, object),
+        checked.settings.step,
+    );
+    let (fleet, store) = (Some(Box::new(fleet) as _), Some(Box::new(store) as _));
+    Ok(Service { name: name.to_owned(), spec: checked, fleet, local_gate: None, store, history: None })
+}
+
+async fn show_invalid(
+    mut reporter: Reporter,
+    name: String,
+    error: anyhow::Error,
+    context: Context,
+    stop: CancellationToken,
+) {
+    let (status, span) = (context.statuses.add(&name), info_span!("service", service = name));
+    let problem = Condition::Valid.fails("InvalidSpec", error);
+    span.in_scope(|| publish::problems(&mut status.lock(), vec![problem]));
+    let summary = |status: &parking_lot::Mutex<ServiceStatus>| Reporter::summary(&status.lock());
+    let reporting = async {
+        loop {
+            reporter.report(summary(&status)).await;
+            tokio::time::sleep(REPORT_EVERY).await;
+        }
+    };
+    stop.run_until_cancelled(reporting.instrument(span)).await;
+    context.statuses.remove(&name);
+}

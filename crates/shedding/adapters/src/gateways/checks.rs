@@ -1,0 +1,119 @@
+//! For a gateway that asks before a request, and says nothing after it unless its access log does.
+//!
+//! While that log flows, an admitted request holds a lease which its log entry closes. Otherwise leases would only
+//! expire and starve the service, so requests take no slot and signals alone govern.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use alse_gate::Leases;
+use alse_shed::{Kind, Outcome, Refusal};
+use http::{HeaderMap, HeaderValue, Method};
+use parking_lot::Mutex;
+use prometheus::{IntGauge, Registry, register_int_gauge_with_registry};
+use tracing::{info, warn};
+
+use crate::gateways::{CHECKED, Gateways};
+
+/// A gateway logs a refusal at once, so with no entry this long after one, it is the log that has stopped and not
+/// the service. Envoy buffers for a second by default.
+const LOG_IS_DEAD_AFTER: Duration = Duration::from_millis(1_500);
+
+pub(crate) struct AccessLog {
+    /// None while it does not flow. Else the time of the first refusal since its last entry.
+    awaited: Mutex<Option<Option<Duration>>>,
+    is_up: IntGauge,
+}
+
+pub(crate) struct Check<'a> {
+    pub method: &'a Method,
+    /// It may have a query.
+    pub path: &'a str,
+    pub headers: &'a HeaderMap,
+    pub peer: IpAddr,
+    /// What the log will call it. None if the log takes that from the gate's answer.
+    pub id: Option<&'a [u8]>,
+}
+
+impl Check<'_> {
+    pub fn path(&self) -> &str {
+        self.path.split('?').next().unwrap_or_default()
+    }
+}
+
+impl AccessLog {
+    pub fn new(registry: &Registry) -> prometheus::Result<Self> {
+        let help = "1 while a gateway's access log reports finished requests.";
+        Ok(Self {
+            awaited: Mutex::default(),
+            is_up: register_int_gauge_with_registry!("alse_access_log_up", help, registry)?,
+        })
+    }
+
+    fn flows(&self, now: Duration) -> bool {
+        let mut awaited = self.awaited.lock();
+        if awaited
+            .take_if(|refused_at| refused_at.is_some_and(|then| now > then + LOG_IS_DEAD_AFTER))
+            .is_some()
+        {
+            self.is_up.set(0);
+            warn!("the gateway's access log has stopped, so only signals protect the service");
+        }
+        awaited.is_some()
+    }
+
+    fn note_refusal(&self, now: Duration) {
+        if let Some(refused_at) = &mut *self.awaited.lock() {
+            refused_at.get_or_insert(now);
+        }
+    }
+
+    fn note_entry(&self) {
+        if self.awaited.lock().replace(None).is_none() {
+            self.is_up.set(1);
+            info!("the gateway's access log flows, so the full gate runs");
+        }
+    }
+}
+
+impl Gateways {
+    /// Returns the headers to add to an admitted request.
+    pub(crate) async fn check(&self, check: Check<'_>) -> Result<HeaderMap, Refusal> {
+        let own_id = HeaderValue::from(fastrand::u64(..));
+        let key = self.gate.key(check.id.unwrap_or(own_id.as_bytes())).unwrap_or_default();
+        let mut marks = HeaderMap::from_iter([(CHECKED, own_id)]);
+        // nginx asks again after an internal redirect.
+        if check.id.is_some() && self.leases.read(key, |slot| slot.mark_request(&mut marks)) {
+            return Ok(marks);
+        }
+        let (policy, is_watched) =
+            (self.gate.policy(), self.log.flows(self.gate.now()) && self.leases.has_room());
+        let mut arrival = policy.classify(check.method, check.path(), check.headers, check.peer);
+        // A log does not say when a first byte came, so a generation is left to signals, and no stream is timed.
+        arrival.is_unwatched = !is_watched || arrival.kind == Kind::Generation;
+        let mut slot =
+            self.gate.admit(&arrival).await.inspect_err(|_| self.log.note_refusal(self.gate.now()))?;
+        slot.mark_request(&mut marks);
+        if is_watched && arrival.kind.is_stream() {
+            slot.blame_client();
+            slot.promote(self.gate.now());
+            self.leases.open(key, slot, Leases::OF_A_STREAM, Outcome::Ignore);
+        } else if is_watched {
+            let lasts = Leases::default_time(&slot);
+            // The log flows, so silence means that the service is slow.
+            self.leases.open(key, slot, lasts, Outcome::Cancelled);
+        }
+        Ok(marks)
+    }
+
+    /// An entry of the access log. It may be of a request that holds no lease.
+    pub(crate) fn finish(&self, id: &[u8], outcome: Outcome, in_service: Option<Duration>) {
+        self.log.note_entry();
+        if let Some(mut slot) = self.gate.key(id).and_then(|key| self.leases.close(key)) {
+            if in_service.is_some_and(|in_service| slot.held() > in_service + slot.target() / 2) {
+                slot.blame_client();
+            }
+            slot.set_outcome(outcome);
+        }
+    }
+}

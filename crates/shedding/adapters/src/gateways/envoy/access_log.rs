@@ -1,0 +1,43 @@
+//! The access log service, whose entries close the leases that ext_authz opened.
+
+use alse_gate::outcome_of;
+use alse_shed::Outcome;
+use envoy_types::pb::envoy::data::accesslog::v3::HttpResponseProperties;
+use envoy_types::pb::envoy::service::accesslog::v3::access_log_service_server::AccessLogService;
+use envoy_types::pb::envoy::service::accesslog::v3::stream_access_logs_message::LogEntries;
+use envoy_types::pb::envoy::service::accesslog::v3::{StreamAccessLogsMessage, StreamAccessLogsResponse};
+use http::StatusCode;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::Head;
+use crate::gateways::{CHECKED, Gateways};
+
+#[tonic::async_trait]
+impl AccessLogService for Gateways {
+    async fn stream_access_logs(
+        &self,
+        call: Request<Streaming<StreamAccessLogsMessage>>,
+    ) -> Result<Response<StreamAccessLogsResponse>, Status> {
+        let (mut messages, checked) = (call.into_inner(), CHECKED);
+        while let Some(message) = messages.message().await? {
+            let Some(LogEntries::HttpLogs(logs)) = message.log_entries else { continue };
+            for entry in logs.log_entry {
+                let id =
+                    entry.request.as_ref().and_then(|request| request.request_headers.get(checked.as_str()));
+                self.finish(
+                    id.map_or(&[], String::as_bytes),
+                    entry.response.and_then(outcome).unwrap_or(Outcome::Cancelled),
+                    None,
+                );
+            }
+        }
+        Ok(Response::new(StreamAccessLogsResponse {}))
+    }
+}
+
+/// None if the client left before any answer.
+fn outcome(response: HttpResponseProperties) -> Option<Outcome> {
+    let status = StatusCode::from_u16(response.response_code?.value.try_into().ok()?).ok()?;
+    let fields: Head = response.response_headers.into_iter().chain(response.response_trailers).collect();
+    Some(outcome_of(status, &fields.headers))
+}

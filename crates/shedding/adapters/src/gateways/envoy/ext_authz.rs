@@ -1,0 +1,92 @@
+//! ext_authz, over gRPC and over HTTP.
+
+use alse_net::api::Invalid;
+use axum::Router;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use axum::routing::any;
+use envoy_types::pb::envoy::config::core::v3::address::Address;
+use envoy_types::pb::envoy::service::auth::v3::authorization_server::Authorization;
+use envoy_types::pb::envoy::service::auth::v3::check_response::HttpResponse;
+use envoy_types::pb::envoy::service::auth::v3::{
+    CheckRequest, CheckResponse, DeniedHttpResponse, OkHttpResponse,
+};
+use envoy_types::pb::envoy::r#type::v3::HttpStatus;
+use envoy_types::pb::google::rpc;
+use http::request::Parts;
+use tonic::{Code, Request, Response, Status};
+
+use super::{Head, refusal_of, to_set};
+use crate::gateways::checks::Check;
+use crate::gateways::{Gateways, UNKNOWN_PEER};
+
+/// Envoy puts it in front of the request's own path.
+const PREFIX: &str = "/v1/envoy";
+
+pub(super) fn http_routes(gateways: &Gateways) -> Router {
+    let paths = ["/", "/{*path}"].map(|path| format!("{PREFIX}{path}"));
+    paths
+        .iter()
+        .fold(Router::new(), |routes, path| routes.route(path, any(check_over_http)))
+        .with_state(gateways.clone())
+}
+
+async fn check_over_http(
+    State(gateways): State<Gateways>,
+    Parts { method, uri, headers, .. }: Parts,
+) -> axum::response::Response {
+    // A web page cannot add such a header unasked.
+    let Some(peer) = headers.get("x-real-ip") else {
+        return Invalid("x-real-ip: missing".into()).into_response();
+    };
+    let peer = peer.to_str().ok().and_then(|address| address.parse().ok()).unwrap_or(UNKNOWN_PEER);
+    let check =
+        Check { method: &method, path: &uri.path()[PREFIX.len()..], headers: &headers, peer, id: None };
+    match gateways.check(check).await {
+        Ok(marks) => marks.into_response(),
+        Err(refusal) => refusal_of(&headers, refusal).map(axum::body::Body::from),
+    }
+}
+
+#[tonic::async_trait]
+impl Authorization for Gateways {
+    async fn check(&self, call: Request<CheckRequest>) -> Result<Response<CheckResponse>, Status> {
+        let attributes = call.into_inner().attributes.unwrap_or_default();
+        let request = attributes.request.and_then(|request| request.http);
+        let request = request.ok_or_else(|| Status::invalid_argument("attributes.request.http: missing"))?;
+        let peer = match attributes.source.and_then(|source| source.address?.address) {
+            Some(Address::SocketAddress(socket)) => socket.address.parse().unwrap_or(UNKNOWN_PEER),
+            _ => UNKNOWN_PEER,
+        };
+        let head = if request.header_map.is_some() {
+            Head::read(request.header_map)
+        } else {
+            request.headers.into_iter().collect()
+        };
+        let check =
+            Check { method: &head.method, path: &request.path, headers: &head.headers, peer, id: None };
+        let (code, answer) = match Self::check(self, check).await {
+            Ok(marks) => (
+                Code::Ok,
+                HttpResponse::OkResponse(OkHttpResponse {
+                    headers: to_set(&marks, false),
+                    ..Default::default()
+                }),
+            ),
+            Err(refusal) => {
+                let (head, body) = refusal_of(&head.headers, refusal).into_parts();
+                let status = Some(HttpStatus { code: head.status.as_u16().into() });
+                (
+                    Code::ResourceExhausted,
+                    HttpResponse::DeniedResponse(DeniedHttpResponse {
+                        status,
+                        headers: to_set(&head.headers, false),
+                        body: body.into(),
+                    }),
+                )
+            }
+        };
+        let status = Some(rpc::Status { code: code.into(), ..Default::default() });
+        Ok(Response::new(CheckResponse { status, http_response: Some(answer), ..Default::default() }))
+    }
+}

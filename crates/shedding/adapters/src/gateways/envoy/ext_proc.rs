@@ -1,0 +1,154 @@
+//! ext_proc: one stream for each request, which ends when the request does. So the full gate runs.
+
+use std::net::SocketAddr;
+use std::pin::pin;
+
+use alse_gate::{Delivery, Slot};
+use alse_shed::Refusal;
+use envoy_types::pb::envoy::extensions::filters::http::ext_proc::v3::ProcessingMode;
+use envoy_types::pb::envoy::extensions::filters::http::ext_proc::v3::processing_mode::{
+    BodySendMode, HeaderSendMode,
+};
+use envoy_types::pb::envoy::service::ext_proc::v3::external_processor_server::ExternalProcessor;
+use envoy_types::pb::envoy::service::ext_proc::v3::processing_request::Request as Message;
+use envoy_types::pb::envoy::service::ext_proc::v3::processing_response::Response as Reply;
+use envoy_types::pb::envoy::service::ext_proc::v3::{
+    CommonResponse, GrpcStatus, HeaderMutation, HeadersResponse, ImmediateResponse, ProcessingRequest,
+    ProcessingResponse,
+};
+use envoy_types::pb::envoy::r#type::v3::HttpStatus;
+use envoy_types::pb::google::protobuf::value::Kind;
+use http::{HeaderMap, HeaderValue};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Head, refusal_of, to_set};
+use crate::gateways::{CHECKED, Gateways, UNKNOWN_PEER};
+
+type Replies = mpsc::Sender<Result<ProcessingResponse, Status>>;
+
+#[tonic::async_trait]
+impl ExternalProcessor for Gateways {
+    type ProcessStream = ReceiverStream<Result<ProcessingResponse, Status>>;
+
+    async fn process(
+        &self,
+        call: Request<Streaming<ProcessingRequest>>,
+    ) -> Result<Response<Self::ProcessStream>, Status> {
+        let ((replies, stream), gateways) = (mpsc::channel(1), self.clone());
+        tokio::spawn(async move { gateways.follow(call.into_inner(), replies).await });
+        Ok(Response::new(stream.into()))
+    }
+}
+
+impl Gateways {
+    /// Whatever is held is given back on return. A reset is a normal end.
+    async fn follow(&self, mut messages: Streaming<ProcessingRequest>, replies: Replies) -> Option<()> {
+        let first = messages.message().await.ok()??;
+        let peer = peer_of(&first).map_or(UNKNOWN_PEER, |peer| peer.ip());
+        let Some(Message::RequestHeaders(request)) = first.request else {
+            return replies
+                .send(Err(Status::invalid_argument("request_header_mode must be SEND")))
+                .await
+                .ok();
+        };
+        let (head, policy) = (Head::read(request.headers), self.gate.policy());
+        let arrival = policy.classify(&head.method, &head.path, &head.headers, peer);
+        let decision = tokio::select! {
+            biased;
+            decision = pin!(self.gate.admit(&arrival)) => decision,
+            _ = messages.message() => return None,
+        };
+        let reply = decision.as_ref().map_or_else(|&refusal| refuse(&head.headers, refusal), let_through);
+        drop((head, policy));
+        replies.send(Ok(reply)).await.ok()?;
+
+        let (mut slot, mut delivery) = (Some(decision.ok()?), None::<Delivery>);
+        loop {
+            let reply = match messages.message().await.ok()??.request? {
+                Message::ResponseHeaders(response) => {
+                    let (head, slot) = (Head::read(response.headers), slot.take()?);
+                    let sees_body = slot.is_generation();
+                    let delivery = delivery.insert(Delivery::begin(
+                        head.status,
+                        &head.headers,
+                        !response.end_of_stream,
+                        slot,
+                    ));
+                    if response.end_of_stream {
+                        delivery.end(None);
+                    } else if !sees_body {
+                        delivery.unseen();
+                    }
+                    Reply::ResponseHeaders(Default::default())
+                }
+                Message::ResponseBody(body) => {
+                    delivery.iter_mut().for_each(|delivery| delivery.data(&body.body, body.end_of_stream));
+                    Reply::ResponseBody(Default::default())
+                }
+                Message::ResponseTrailers(trailers) => {
+                    let trailers = Head::read(trailers.trailers).headers;
+                    delivery.iter_mut().for_each(|delivery| delivery.end(Some(&trailers)));
+                    Reply::ResponseTrailers(Default::default())
+                }
+                Message::RequestHeaders(_) => return None,
+                Message::RequestBody(_) => Reply::RequestBody(Default::default()),
+                Message::RequestTrailers(_) => Reply::RequestTrailers(Default::default()),
+            };
+            replies
+                .send(Ok(ProcessingResponse { response: Some(reply), ..Default::default() }))
+                .await
+                .ok()?;
+        }
+    }
+}
+
+fn peer_of(message: &ProcessingRequest) -> Option<SocketAddr> {
+    match message
+        .attributes
+        .values()
+        .find_map(|attributes| attributes.fields.get("source.address"))?
+        .kind
+        .as_ref()?
+    {
+        Kind::StringValue(address) => address.parse().ok(),
+        _ => None,
+    }
+}
+
+fn let_through(slot: &Slot) -> ProcessingResponse {
+    let mut marks = HeaderMap::from_iter([(CHECKED, HeaderValue::from_static("1"))]);
+    slot.mark_request(&mut marks);
+    let header_mutation = Some(HeaderMutation { set_headers: to_set(&marks, true), ..Default::default() });
+    // Only the body shows a first token.
+    let with_body = ProcessingMode {
+        response_header_mode: HeaderSendMode::Send.into(),
+        response_body_mode: BodySendMode::Streamed.into(),
+        response_trailer_mode: HeaderSendMode::Send.into(),
+        ..Default::default()
+    };
+    ProcessingResponse {
+        response: Some(Reply::RequestHeaders(HeadersResponse {
+            response: Some(CommonResponse { header_mutation, ..Default::default() }),
+        })),
+        mode_override: slot.is_generation().then_some(with_body),
+        ..Default::default()
+    }
+}
+
+fn refuse(request: &HeaderMap, refusal: Refusal) -> ProcessingResponse {
+    let (mut head, body) = refusal_of(request, refusal).into_parts();
+    let grpc_status = head
+        .headers
+        .remove("grpc-status")
+        .and_then(|code| Some(GrpcStatus { status: code.to_str().ok()?.parse().ok()? }));
+    let immediate = ImmediateResponse {
+        status: Some(HttpStatus { code: head.status.as_u16().into() }),
+        headers: Some(HeaderMutation { set_headers: to_set(&head.headers, true), ..Default::default() }),
+        body: body.into(),
+        grpc_status,
+        details: format!("alse_{}", refusal.reason.name()),
+    };
+    ProcessingResponse { response: Some(Reply::ImmediateResponse(immediate)), ..Default::default() }
+}

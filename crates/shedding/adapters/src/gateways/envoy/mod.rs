@@ -1,0 +1,96 @@
+//! Envoy's services, and the forms of HTTP that they share.
+
+mod access_log;
+mod ext_authz;
+mod ext_proc;
+mod resources;
+pub mod xds;
+
+use alse_gate::Protocol;
+use alse_net::api::grpc_routes;
+use alse_shed::Refusal;
+use axum::Router;
+use envoy_types::pb::envoy::config::core::v3 as core;
+use envoy_types::pb::envoy::service::accesslog::v3::access_log_service_server::AccessLogServiceServer;
+use envoy_types::pb::envoy::service::auth::v3::authorization_server::AuthorizationServer;
+use envoy_types::pb::envoy::service::discovery::v3::aggregated_discovery_service_server::AggregatedDiscoveryServiceServer;
+use envoy_types::pb::envoy::service::ext_proc::v3::external_processor_server::ExternalProcessorServer;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+
+use crate::gateways::Gateways;
+
+pub(crate) fn routes(gateways: &Gateways) -> Router {
+    ext_authz::http_routes(gateways)
+        .merge(grpc_routes(AuthorizationServer::new(gateways.clone())))
+        .merge(grpc_routes(AccessLogServiceServer::new(gateways.clone())))
+        .merge(grpc_routes(ExternalProcessorServer::new(gateways.clone())))
+        .merge(grpc_routes(AggregatedDiscoveryServiceServer::new(gateways.clone())))
+}
+
+/// Of a request or a response.
+#[derive(Default)]
+struct Head {
+    method: Method,
+    path: String,
+    status: StatusCode,
+    headers: HeaderMap,
+}
+
+impl Head {
+    /// Envoy puts a value in either field, by version and setting.
+    fn read(map: Option<core::HeaderMap>) -> Self {
+        let fields = map.into_iter().flat_map(|map| map.headers);
+        fields
+            .map(|field| {
+                (field.key, if field.raw_value.is_empty() { field.value.into() } else { field.raw_value })
+            })
+            .collect()
+    }
+}
+
+impl<V: Into<Vec<u8>>> FromIterator<(String, V)> for Head {
+    fn from_iter<I: IntoIterator<Item = (String, V)>>(fields: I) -> Self {
+        let mut head = Self::default();
+        for (name, value) in fields {
+            let value: Vec<u8> = value.into();
+            match name.as_str() {
+                ":method" => head.method = Method::from_bytes(&value).unwrap_or_default(),
+                ":path" => {
+                    head.path =
+                        String::from_utf8_lossy(value.split(|&byte| byte == b'?').next().unwrap_or_default())
+                            .into()
+                }
+                ":status" => head.status = StatusCode::from_bytes(&value).unwrap_or_default(),
+                _ => {
+                    if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))
+                    {
+                        // It fails only past 32,768 fields.
+                        let _ = head.headers.try_append(name, value);
+                    }
+                }
+            }
+        }
+        head
+    }
+}
+
+/// Envoy itself gives a gRPC client the Trailers-Only form, so only the headers differ.
+fn refusal_of(request: &HeaderMap, refusal: Refusal) -> http::Response<&'static str> {
+    let mut response = alse_gate::refusal(Protocol::Http, refusal);
+    *response.headers_mut() = alse_gate::refusal(Protocol::of(request), refusal).into_parts().0.headers;
+    response
+}
+
+/// ext_proc reads a value from one field, and other filters from another.
+fn to_set(headers: &HeaderMap, is_raw: bool) -> Vec<core::HeaderValueOption> {
+    let option = |(name, value): (&HeaderName, &HeaderValue)| {
+        let (key, text) = (name.to_string(), value.to_str().unwrap_or_default().to_owned());
+        let (value, raw_value) = if is_raw { (String::new(), text.into()) } else { (text, Vec::new()) };
+        core::HeaderValueOption {
+            header: Some(core::HeaderValue { key, value, raw_value }),
+            append_action: core::header_value_option::HeaderAppendAction::OverwriteIfExistsOrAdd.into(),
+            ..Default::default()
+        }
+    };
+    headers.iter().map(option).collect()
+}

@@ -1,0 +1,184 @@
+//! Serves the policy to Envoys over ADS, state of the world, and keeps track of what each has taken.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+
+use alse_gate::Policy;
+use envoy_types::pb::envoy::service::discovery::v3::aggregated_discovery_service_server::AggregatedDiscoveryService;
+use envoy_types::pb::envoy::service::discovery::v3::{
+    DeltaDiscoveryRequest, DeltaDiscoveryResponse, DiscoveryRequest, DiscoveryResponse,
+};
+use envoy_types::pb::google::protobuf::Any;
+use parking_lot::Mutex;
+use prometheus::{IntGauge, Registry, register_int_gauge_with_registry};
+use serde::Serialize;
+use tokio::sync::{mpsc, watch};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+use tracing::warn;
+
+use super::resources::{self, FILTER, RUNTIME};
+use crate::gateways::Gateways;
+
+const TYPES: [&str; 2] = [RUNTIME, FILTER];
+const MAX_ENVOYS: usize = 10_000;
+const MAX_TEXT_BYTES: usize = 1_024;
+
+pub struct Xds {
+    offer: watch::Sender<Offer>,
+    /// By stream.
+    envoys: Mutex<BTreeMap<u64, Envoy>>,
+    rejecting: IntGauge,
+}
+
+/// Each in the order of [`TYPES`]. A version is a hash, so that all gates with one policy agree on it.
+#[derive(Clone, PartialEq)]
+struct Offer([(String, Any); 2]);
+
+#[derive(Clone, Default, Serialize)]
+struct Envoy {
+    node: String,
+    rtds: Option<Subscription>,
+    ecds: Option<Subscription>,
+}
+
+#[derive(Clone, Default, Serialize)]
+struct Subscription {
+    /// The last that it accepted, and the last that it was sent, which is also the nonce.
+    version: String,
+    offered: String,
+    rejected: Option<String>,
+}
+
+impl Xds {
+    pub(crate) fn new(policy: &Policy, registry: &Registry) -> prometheus::Result<Self> {
+        let help = "Connected Envoys that have rejected the policy.";
+        let rejecting = register_int_gauge_with_registry!("alse_xds_rejecting", help, registry)?;
+        Ok(Self { offer: watch::Sender::new(Offer::of(policy)), envoys: Mutex::default(), rejecting })
+    }
+
+    pub fn publish(&self, policy: &Policy) {
+        self.offer.send_replace(Offer::of(policy));
+    }
+
+    /// It also brings the gauge up to date.
+    pub fn status(&self) -> impl Serialize {
+        let envoys: Vec<Envoy> = self.envoys.lock().values().cloned().collect();
+        let rejects = |envoy: &&Envoy| {
+            [&envoy.rtds, &envoy.ecds].into_iter().flatten().any(|taken| taken.rejected.is_some())
+        };
+        self.rejecting.set(envoys.iter().filter(rejects).count() as i64);
+        envoys
+    }
+
+    async fn serve(
+        &self,
+        stream: u64,
+        mut requests: Streaming<DiscoveryRequest>,
+        responses: mpsc::Sender<Result<DiscoveryResponse, Status>>,
+    ) -> Option<()> {
+        let (mut offers, mut envoy) = (self.offer.subscribe(), Envoy::default());
+        loop {
+            tokio::select! {
+                request = requests.message() => envoy.on_request(request.ok()??),
+                changed = offers.changed() => changed.ok()?,
+            }
+            let due = envoy.due(&offers.borrow_and_update());
+            self.envoys.lock().insert(stream, envoy.clone());
+            for response in due {
+                responses.send(Ok(response)).await.ok()?;
+            }
+        }
+    }
+}
+
+impl Offer {
+    fn of(policy: &Policy) -> Self {
+        let version =
+            |content: &[u8]| format!("{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(content));
+        let (keys, filter) = (resources::runtime_keys(policy), resources::quota_filter(policy));
+        // A map is encoded in no fixed order.
+        Self([
+            (version(format!("{keys:?}").as_bytes()), resources::runtime(keys)),
+            (version(&filter.value), filter),
+        ])
+    }
+}
+
+impl Envoy {
+    fn on_request(&mut self, request: DiscoveryRequest) {
+        let bounded = |text: &str| text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned();
+        if let Some(node) = request.node {
+            self.node = bounded(&node.id);
+        }
+        let subscription = match request.type_url.as_str() {
+            RUNTIME => self.rtds.get_or_insert_default(),
+            FILTER => self.ecds.get_or_insert_default(),
+            _ => return,
+        };
+        subscription.version = bounded(&request.version_info);
+        // An answer to anything older has been overtaken.
+        if request.response_nonce == subscription.offered {
+            subscription.rejected = request.error_detail.map(|error| bounded(&error.message));
+            if let Some(error) = &subscription.rejected {
+                warn!(
+                    node = self.node,
+                    version = subscription.offered,
+                    error,
+                    "an Envoy rejected the policy"
+                );
+            }
+        }
+    }
+
+    /// What it has not been sent. Neither an ACK nor a NACK gets an answer.
+    fn due(&mut self, offer: &Offer) -> Vec<DiscoveryResponse> {
+        let subscriptions = [&mut self.rtds, &mut self.ecds].into_iter().zip(&offer.0).zip(TYPES);
+        let due = subscriptions.filter_map(|((subscription, (version, resource)), type_url)| {
+            subscription
+                .as_mut()
+                .filter(|subscription| subscription.offered != *version)?
+                .offered
+                .clone_from(version);
+            let (version_info, nonce, resources) = (version.clone(), version.clone(), vec![resource.clone()]);
+            Some(DiscoveryResponse {
+                version_info,
+                nonce,
+                resources,
+                type_url: type_url.to_owned(),
+                ..Default::default()
+            })
+        });
+        due.collect()
+    }
+}
+
+#[tonic::async_trait]
+impl AggregatedDiscoveryService for Gateways {
+    type StreamAggregatedResourcesStream = ReceiverStream<Result<DiscoveryResponse, Status>>;
+    type DeltaAggregatedResourcesStream = ReceiverStream<Result<DeltaDiscoveryResponse, Status>>;
+
+    async fn stream_aggregated_resources(
+        &self,
+        call: Request<Streaming<DiscoveryRequest>>,
+    ) -> Result<Response<Self::StreamAggregatedResourcesStream>, Status> {
+        if self.xds.envoys.lock().len() >= MAX_ENVOYS {
+            return Err(Status::resource_exhausted(format!("{MAX_ENVOYS} Envoys are connected")));
+        }
+        let ((responses, sent), xds, stream) =
+            (mpsc::channel(TYPES.len()), Arc::clone(&self.xds), fastrand::u64(..));
+        tokio::spawn(async move {
+            xds.serve(stream, call.into_inner(), responses).await;
+            xds.envoys.lock().remove(&stream);
+        });
+        Ok(Response::new(sent.into()))
+    }
+
+    async fn delta_aggregated_resources(
+        &self,
+        _: Request<Streaming<DeltaDiscoveryRequest>>,
+    ) -> Result<Response<Self::DeltaAggregatedResourcesStream>, Status> {
+        Err(Status::unimplemented("delta xDS is not served: set api_type to GRPC"))
+    }
+}

@@ -1,0 +1,68 @@
+//! Times a decision, from a request's head to its counters, among ten tenants and among 10,000:
+//! `cargo bench -p alse-layer`.
+
+use std::net::Ipv4Addr;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use alse_gate::{Gate, Policy, Slot};
+use alse_shed::{Outcome, Quota, Refusal, Settings, Target, TenantLimits};
+use criterion::{Criterion, criterion_group, criterion_main};
+use http::Request;
+use prometheus::Registry;
+use tokio::runtime::Builder;
+
+const TARGET: Duration = Duration::from_millis(200);
+
+fn decide(gate: &Gate, request: &Request<()>) -> Poll<Result<Slot, Refusal>> {
+    let policy = gate.policy();
+    let arrival = policy.classify(
+        request.method(),
+        request.uri().path(),
+        request.headers(),
+        Ipv4Addr::LOCALHOST.into(),
+    );
+    pin!(gate.admit(&arrival)).poll(&mut Context::from_waker(Waker::noop()))
+}
+
+fn tenants(criterion: &mut Criterion) {
+    for count in [10, 10_000] {
+        let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let _entered = runtime.enter();
+        let quota = Some(Quota { amount: 1e12, period: Duration::from_secs(1) });
+        let limits = TenantLimits { target: Some(TARGET), requests: quota, ..TenantLimits::DEFAULT };
+        let id = |index| format!("tenant-{}", index % count);
+        let tenants = (0..count).map(|index| (id(index).into_bytes().into(), limits)).collect();
+        let policy = Policy { tenants, ..Policy::new(Settings::new(Target::p95(TARGET))) };
+        let gate = Gate::start(policy, &Registry::new()).unwrap();
+        // Both cases read as many requests, in an order that no cache can foresee.
+        let request = |index| Request::get("/").header("x-tenant-id", id(index)).body(()).unwrap();
+        let mut requests: Vec<_> = (0..10_000).map(request).collect();
+        fastrand::shuffle(&mut requests);
+        let mut requests = requests.iter().cycle();
+
+        criterion.bench_function(&format!("admit and complete, {count} tenants"), |bencher| {
+            bencher.iter(|| match decide(&gate, requests.next().unwrap()) {
+                Poll::Ready(Ok(mut slot)) => slot.set_outcome(Outcome::Success),
+                _ => panic!("not admitted"),
+            });
+        });
+
+        let mut held = Vec::new();
+        for _ in 0..400 {
+            runtime.block_on(async { tokio::time::sleep(TARGET / 40).await });
+            for request in requests.by_ref().take(500) {
+                if let Poll::Ready(Ok(slot)) = decide(&gate, request) {
+                    held.push(slot);
+                }
+            }
+        }
+        criterion.bench_function(&format!("refuse in overload, {count} tenants"), |bencher| {
+            bencher.iter(|| assert!(!matches!(decide(&gate, requests.next().unwrap()), Poll::Ready(Ok(_)))));
+        });
+    }
+}
+
+criterion_group!(benches, tenants);
+criterion_main!(benches);

@@ -1,0 +1,45 @@
+//! A request, as the gate sees it.
+
+use std::time::Duration;
+
+use alse_shed::{Kind, Priority, TenantLimits};
+use http::{HeaderMap, Method};
+
+use crate::Route;
+
+/// An id is empty if the request has none.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arrival<'a> {
+    pub priority: Priority,
+    pub tenant_id: &'a [u8],
+    pub request_id: &'a [u8],
+    pub lineage_id: &'a [u8],
+    pub path: &'a str,
+    pub method: Option<&'a Method>,
+    pub is_grpc: bool,
+    pub kind: Kind,
+    /// How long the client says that it will wait.
+    pub timeout: Option<Duration>,
+    pub is_marked_retry: bool,
+    pub tokens: u32,
+    /// The gate will not learn when it ends.
+    pub is_unwatched: bool,
+    /// Where its trace context is.
+    pub headers: Option<&'a HeaderMap>,
+    /// Counted from 1.
+    pub phase: Option<usize>,
+    /// These five are set by [`Policy::apply`](crate::Policy::apply).
+    pub is_blocked: bool,
+    pub class: Option<u8>,
+    pub limits: Option<&'a TenantLimits>,
+    pub is_named: bool,
+    pub route: Option<&'a Route>,
+}
+
+impl Arrival<'_> {
+    /// Whether it may rightly get no answer for any length of time. A gRPC watch sends not even headers until it
+    /// has news, and only the lack of a deadline tells it from a unary call.
+    pub fn may_stay_quiet(&self) -> bool {
+        self.kind == Kind::Stream || (self.is_grpc && (self.timeout.is_none() || self.kind == Kind::Exempt))
+    }
+}

@@ -1,0 +1,139 @@
+//! Reads from a request's head what the gate needs to know.
+
+use std::net::IpAddr;
+
+use alse_shed::{Kind, Priority};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use ipnet::IpNet;
+
+use crate::{Arrival, grpc};
+
+#[derive(Clone, Debug)]
+pub struct Classifier {
+    pub priority_header: HeaderName,
+    pub tenant_header: HeaderName,
+    /// Whose priority, tenant, lineage and token headers are believed. None stands for everybody.
+    pub trusted_networks: Option<Vec<IpNet>>,
+    /// Exact paths that bypass the gate.
+    pub health_paths: Vec<String>,
+    /// Prefixes of paths whose responses stay open for long.
+    pub stream_paths: Vec<String>,
+}
+
+impl Default for Classifier {
+    fn default() -> Self {
+        Self {
+            priority_header: HeaderName::from_static("x-priority"),
+            tenant_header: HeaderName::from_static("x-tenant-id"),
+            trusted_networks: None,
+            health_paths: Vec::new(),
+            stream_paths: Vec::new(),
+        }
+    }
+}
+
+impl Classifier {
+    pub(crate) fn read<'a>(
+        &self,
+        method: &'a Method,
+        path: &'a str,
+        headers: &'a HeaderMap,
+        peer: IpAddr,
+    ) -> Arrival<'a> {
+        let parsed = ParsedHeaders::read(headers, self);
+        let kind = if self.health_paths.iter().any(|health| health == path) {
+            Kind::HealthCheck
+        } else if parsed.upgrade.is_some_and(|upgrade| upgrade != "h2c")
+            || parsed.accept.is_some_and(names_event_stream)
+            || self.stream_paths.iter().any(|prefix| path.starts_with(prefix))
+        {
+            Kind::Stream
+        } else {
+            Kind::Call
+        };
+        let mut arrival = Arrival {
+            path,
+            method: Some(method),
+            is_grpc: method == Method::POST && parsed.content_type.is_some_and(grpc::is_content_type),
+            kind,
+            headers: Some(headers),
+            timeout: parsed.timeout.and_then(grpc::timeout_in),
+            request_id: id(parsed.request_id),
+            is_marked_retry: number(parsed.attempt) > 1 || number(parsed.retries) > 0,
+            ..Arrival::default()
+        };
+        let networks = self.trusted_networks.as_deref();
+        if networks
+            .is_none_or(|networks| networks.iter().any(|network| network.contains(&peer.to_canonical())))
+        {
+            arrival.priority = Priority::from_name(id(parsed.priority)).unwrap_or_default();
+            (arrival.tenant_id, arrival.lineage_id) = (id(parsed.tenant), id(parsed.lineage_id));
+            arrival.tokens = number(parsed.tokens);
+        }
+        arrival
+    }
+}
+
+/// The first of each header that matters.
+#[derive(Default)]
+struct ParsedHeaders<'a> {
+    priority: Option<&'a HeaderValue>,
+    tenant: Option<&'a HeaderValue>,
+    request_id: Option<&'a HeaderValue>,
+    lineage_id: Option<&'a HeaderValue>,
+    tokens: Option<&'a HeaderValue>,
+    timeout: Option<&'a HeaderValue>,
+    upgrade: Option<&'a HeaderValue>,
+    accept: Option<&'a HeaderValue>,
+    content_type: Option<&'a HeaderValue>,
+    attempt: Option<&'a HeaderValue>,
+    retries: Option<&'a HeaderValue>,
+}
+
+impl<'a> ParsedHeaders<'a> {
+    /// In one pass, since most are absent and a lookup hashes its name.
+    fn read(headers: &'a HeaderMap, classifier: &Classifier) -> Self {
+        let mut parsed = Self::default();
+        for (name, value) in headers {
+            if name == classifier.priority_header {
+                parsed.priority.get_or_insert(value);
+            }
+            if name == classifier.tenant_header {
+                parsed.tenant.get_or_insert(value);
+            }
+            let field = match name.as_str() {
+                "x-request-id" => &mut parsed.request_id,
+                "x-lineage-id" => &mut parsed.lineage_id,
+                "x-token-budget" => &mut parsed.tokens,
+                "grpc-timeout" => &mut parsed.timeout,
+                "upgrade" => &mut parsed.upgrade,
+                "accept" => &mut parsed.accept,
+                "content-type" => &mut parsed.content_type,
+                "x-envoy-attempt-count" => &mut parsed.attempt,
+                // The second is sent by the OpenAI and Anthropic SDKs.
+                "grpc-previous-rpc-attempts" | "x-stainless-retry-count" => &mut parsed.retries,
+                _ => continue,
+            };
+            field.get_or_insert(value);
+        }
+        parsed
+    }
+}
+
+fn id(value: Option<&HeaderValue>) -> &[u8] {
+    value.map_or(&[][..], HeaderValue::as_bytes).trim_ascii()
+}
+
+/// Zero if the header is absent or holds anything else.
+fn number(value: Option<&HeaderValue>) -> u32 {
+    value.and_then(|value| value.to_str().ok()?.trim().parse().ok()).unwrap_or(0)
+}
+
+pub(crate) fn is_event_stream(response_headers: &HeaderMap) -> bool {
+    response_headers.get(CONTENT_TYPE).is_some_and(names_event_stream)
+}
+
+fn names_event_stream(value: &HeaderValue) -> bool {
+    value.as_bytes().starts_with(b"text/event-stream")
+}

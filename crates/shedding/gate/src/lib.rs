@@ -1,0 +1,43 @@
+//! The gate on tokio, speaking HTTP and gRPC. Internal: no stability promise.
+
+mod admission;
+mod arrival;
+pub mod audit;
+mod body;
+mod classify;
+mod contracts;
+mod delivery;
+mod demand;
+mod endpoint;
+mod engine;
+mod gate;
+mod gauges;
+pub mod grpc;
+mod leases;
+mod metrics;
+mod policy;
+mod reply;
+mod retries;
+mod route;
+mod score;
+mod shadow;
+mod slot;
+mod state;
+mod tenant_labels;
+mod ticker;
+mod wakeup;
+
+pub use arrival::Arrival;
+pub use body::GatedBody;
+pub use classify::Classifier;
+pub use contracts::{Contract, Contracts};
+pub use delivery::{CLIENT_CHECKS, Delivery, outcome_of};
+pub use engine::{EngineSetup, Filter};
+pub use gate::{DecisionListener, Gate};
+pub use leases::Leases;
+pub use policy::{Policy, TenantOverride};
+pub use reply::{BROWNOUT, Protocol, REASON, refusal};
+pub use route::Route;
+pub use score::Score;
+pub use slot::Slot;
+pub use tenant_labels::NO_TENANT;

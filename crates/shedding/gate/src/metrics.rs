@@ -1,0 +1,153 @@
+//! The gate's Prometheus counters and histograms. `docs/reference/telemetry.md` lists them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use alse_shed::{Basis, Permit, Reason, Refusal, Tenant};
+use alse_wire::demand::Demand;
+use prometheus::{
+    Histogram, IntCounter, Registry, Result, exponential_buckets, register_histogram_with_registry,
+    register_int_counter_vec_with_registry, register_int_counter_with_registry,
+};
+
+use crate::demand::Latencies;
+use crate::retries::RefusedIds;
+use crate::tenant_labels::TenantLabels;
+use crate::{Arrival, Score};
+
+/// In targets, so that the buckets are fine where it matters and one edge is the target itself.
+const LATENCY_BUCKETS: [f64; 12] = [0.01, 0.025, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.5, 3.0, 10.0];
+
+pub(crate) struct Metrics {
+    pub decision_latency: Histogram,
+    upstream_latency: Histogram,
+    pub latencies: Latencies,
+    pub abandoned: IntCounter,
+    refused_ids: RefusedIds,
+    queue_delay: Histogram,
+    retry_after: Histogram,
+    requests: TenantLabels,
+    shedded: [IntCounter; Reason::ALL.len()],
+    would_shed: [IntCounter; Reason::ALL.len()],
+    degraded: IntCounter,
+    past_limit: IntCounter,
+}
+
+impl Metrics {
+    pub fn register(registry: &Registry, target: Duration) -> Result<Self> {
+        let histogram = |name: &str, help: &str, buckets| {
+            register_histogram_with_registry!(name, help, buckets, registry)
+        };
+        let latency = |name, help| {
+            let seconds = |targets: f64| (targets * target.as_micros() as f64).round() / 1e6;
+            histogram(name, help, LATENCY_BUCKETS.map(seconds).into())
+        };
+        let by_reason = |name: &str, help: &str| {
+            let family = register_int_counter_vec_with_registry!(name, help, &["reject_reason"], registry)?;
+            Result::Ok(Reason::ALL.map(|(_, name)| family.with_label_values(&[name])))
+        };
+        let counter = |name: &str, help: &str| register_int_counter_with_registry!(name, help, registry);
+        Ok(Self {
+            decision_latency: histogram(
+                "alse_decision_latency_seconds",
+                "Time to admit, queue or refuse a request, not counting time in the queue.",
+                exponential_buckets(2.5e-7, 4.0, 8)?,
+            )?,
+            upstream_latency: latency(
+                "alse_upstream_latency_seconds",
+                "Time to a response's end, or a stream's first byte.",
+            )?,
+            latencies: Latencies::new(target),
+            refused_ids: RefusedIds::new(),
+            queue_delay: latency(
+                "alse_queue_delay_seconds",
+                "Time that admitted requests waited for a slot.",
+            )?,
+            retry_after: histogram(
+                "alse_retry_after_seconds",
+                "The wait asked of refused clients, before jitter.",
+                exponential_buckets(1.0, 2.0, 7)?,
+            )?,
+            requests: TenantLabels::new(register_int_counter_vec_with_registry!(
+                "alse_requests_total",
+                "Requests decided on, health checks and exempt routes aside.",
+                &["tenant", "priority", "shedded"],
+                registry
+            )?),
+            shedded: by_reason("alse_requests_shedded_total", "Requests refused.")?,
+            would_shed: by_reason(
+                "alse_requests_would_shed_total",
+                "Requests admitted only because of --observe.",
+            )?,
+            abandoned: counter("alse_requests_abandoned_total", "Requests whose client left the queue.")?,
+            degraded: counter("alse_requests_degraded_total", "Requests admitted at a brownout stage.")?,
+            past_limit: counter(
+                "alse_requests_past_limit_total",
+                "Requests admitted only because of max_shed.",
+            )?,
+        })
+    }
+
+    pub fn count_admission(&self, arrival: &Arrival, tenant: Tenant, permit: &Permit, stage: u32) {
+        self.count(arrival, tenant, None);
+        self.queue_delay.observe(permit.waited.as_secs_f64());
+        match permit.basis {
+            Basis::Observed(reason) => self.would_shed[reason as usize].inc(),
+            Basis::Ceiling => self.past_limit.inc(),
+            _ => {}
+        }
+        if stage > 0 {
+            self.degraded.inc();
+        }
+    }
+
+    pub fn count_refusal(&self, arrival: &Arrival, tenant: Tenant, refusal: Refusal) {
+        self.count(arrival, tenant, Some(refusal.reason));
+        self.shedded[refusal.reason as usize].inc();
+        self.retry_after.observe(refusal.retry_after.as_secs_f64());
+    }
+
+    fn count(&self, arrival: &Arrival, tenant: Tenant, refusal: Option<Reason>) {
+        let counters = self.requests.of(arrival.tenant_id, tenant, arrival.priority);
+        counters.requests[usize::from(refusal.is_some())].inc();
+        if refusal == Some(Reason::Contract) {
+            counters.held_back.add(0);
+        }
+        if !refusal.is_some_and(Reason::is_by_choice) {
+            let is_retry =
+                self.refused_ids.repeats(arrival.request_id, refusal.is_some()) || arrival.is_marked_retry;
+            counters.demand[usize::from(is_retry)][usize::from(refusal.is_some())].add(arrival.tokens);
+        }
+    }
+
+    pub fn time(&self, permit: &Permit, upstream: Duration) {
+        self.upstream_latency.observe(upstream.as_secs_f64());
+        self.latencies.add(permit.waited + upstream, permit.target());
+    }
+
+    pub fn score(&self) -> Score {
+        let refused: u64 = self.shedded.iter().map(IntCounter::get).sum();
+        let latencies =
+            self.latencies.read().into_iter().map(|(seconds, count)| ((seconds * 1e6) as u64, count));
+        Score {
+            offered: refused + self.queue_delay.get_sample_count(),
+            refused,
+            shadow_refused: None,
+            latencies: latencies.collect(),
+        }
+    }
+
+    pub fn wanted_by_tenant(&self) -> BTreeMap<String, u64> {
+        self.requests.wanted()
+    }
+
+    pub fn demand(&self) -> Demand {
+        Demand {
+            classes: self.requests.classes(),
+            latencies: self.latencies.read(),
+            busy_seconds: self.upstream_latency.get_sample_sum(),
+            degraded: self.degraded.get(),
+            ..Demand::default()
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! A second gate under another policy, which sees every request and refuses none.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use alse_shed::{Basis, Refusal};
+use prometheus::Registry;
+
+use crate::state::State;
+use crate::{Arrival, Policy, Slot, admission, ticker};
+
+pub(crate) struct Shadow {
+    state: Arc<State>,
+    refused: AtomicU64,
+}
+
+impl Shadow {
+    pub fn new(mut policy: Policy) -> Self {
+        policy.each_gate().for_each(|settings| settings.observe = true);
+        let (registry, is_new) = (Registry::new(), "the registry is new");
+        let state = Arc::new(State::new(policy, &registry).expect(is_new));
+        ticker::spawn(&state, &registry).expect(is_new);
+        Self { state, refused: AtomicU64::new(0) }
+    }
+
+    pub fn refused(&self) -> u64 {
+        self.refused.load(Relaxed)
+    }
+
+    /// It holds a slot of its own for as long as the live gate does.
+    pub async fn follow(&self, arrival: &Arrival<'_>, live: &mut Result<Slot, Refusal>) {
+        let policy = self.state.policy.load_full();
+        let own =
+            admission::decide(&self.state, self.state.now(), &policy.apply(*arrival, arrival.method)).await;
+        // What the service had no room for, it would have had none for under any policy.
+        let is_refused = live.as_ref().is_err_and(|refusal| !refusal.reason.is_by_choice())
+            || own.as_ref().map_or(true, |slot| matches!(slot.basis, Basis::Observed(_)));
+        self.refused.fetch_add(is_refused.into(), Relaxed);
+        if let (Ok(live), Ok(own), false) = (live, own, is_refused) {
+            live.shadow = Some(Box::new(own));
+        }
+    }
+}

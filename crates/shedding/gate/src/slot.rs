@@ -1,0 +1,199 @@
+//! A permit that gives itself back, however its request ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use alse_shed::{Basis, Kind, Outcome, Permit};
+use http::{HeaderMap, HeaderValue};
+
+use crate::state::State;
+use crate::wakeup::Shedder;
+use crate::{BROWNOUT, REASON};
+
+/// Dropped with no outcome, as on a cancel or a panic, it counts as cancelled.
+pub struct Slot {
+    pub basis: Basis,
+    /// How long the request was queued.
+    pub waited: Duration,
+    /// The brownout stage at which to serve it: 0 for none.
+    pub stage: u32,
+    /// The key of its lineage, unless that belongs to another tenant.
+    pub lineage: Option<u64>,
+    pub(crate) kind: Kind,
+    pub(crate) state: Arc<State>,
+    pub(crate) shadow: Option<Box<Slot>>,
+    phase: usize,
+    permit: Option<Permit>,
+    outcome: Outcome,
+    /// Whether the time taken still says anything about the service.
+    is_sampled: bool,
+}
+
+impl Slot {
+    pub(crate) fn new(
+        state: Arc<State>,
+        permit: Permit,
+        kind: Kind,
+        phase: usize,
+        stage: u32,
+        lineage: Option<u64>,
+    ) -> Self {
+        let (basis, waited, is_sampled) = (permit.basis, permit.waited, !kind.bypasses());
+        Self {
+            basis,
+            waited,
+            stage,
+            lineage,
+            kind,
+            state,
+            shadow: None,
+            phase,
+            permit: Some(permit),
+            outcome: Outcome::Cancelled,
+            is_sampled,
+        }
+    }
+
+    /// Why it is degraded, or would have been refused.
+    pub fn mark(&self) -> Option<&'static str> {
+        match self.basis {
+            Basis::Observed(reason) => Some(reason.name()),
+            Basis::Ceiling => Some("ceiling"),
+            _ => (self.stage > 0).then_some("brownout"),
+        }
+    }
+
+    /// Tells the service that the request is degraded, or would have been refused.
+    pub fn mark_request(&self, headers: &mut HeaderMap) {
+        if let Some(reason) = self.mark() {
+            headers.insert(REASON, HeaderValue::from_static(reason));
+            headers.extend(self.state.policy.load().stage(self.stage).map(|stage| (BROWNOUT, stage.clone())));
+        }
+    }
+
+    /// In one word, why it was admitted.
+    pub fn reason(&self) -> &'static str {
+        self.mark().unwrap_or(match self.basis {
+            Basis::Queued => "queued",
+            Basis::Exempt => "exempt",
+            _ => "free_slot",
+        })
+    }
+
+    pub fn is_generation(&self) -> bool {
+        self.kind == Kind::Generation
+    }
+
+    /// Its route's, its tenant's, or that of the gate which it passed.
+    pub fn target(&self) -> Duration {
+        self.permit
+            .as_ref()
+            .and_then(Permit::target)
+            .unwrap_or_else(|| self.shedder().settings().target.latency)
+    }
+
+    pub fn held(&self) -> Duration {
+        self.permit
+            .as_ref()
+            .map_or(Duration::ZERO, |permit| self.state.now().saturating_sub(permit.admitted_at()))
+    }
+
+    /// Sets what will be reported when the slot is dropped or promoted.
+    pub fn set_outcome(&mut self, outcome: Outcome) {
+        self.outcome = outcome;
+    }
+
+    pub fn tokens(&self) -> u32 {
+        self.permit.as_ref().map_or(0, |permit| permit.tokens)
+    }
+
+    /// What it really used, in place of its budget.
+    pub fn set_tokens(&mut self, tokens: u32) {
+        self.permit.iter_mut().for_each(|permit| permit.tokens = tokens);
+    }
+
+    /// Marks the time taken as the client's doing, whatever the outcome.
+    pub fn blame_client(&mut self) {
+        self.is_sampled = false;
+    }
+
+    /// Moves to the stream budget, sampled as of `first_byte`. False if that overdraws the budget.
+    pub fn promote(&mut self, first_byte: Duration) -> bool {
+        let (outcome, now) = (self.take_sample(first_byte), self.state.now());
+        if let Some(shadow) = &mut self.shadow {
+            shadow.outcome = outcome;
+            shadow.promote(shadow.state.now());
+        }
+        let shedder = &self.state.pipeline.shedders[self.phase];
+        self.permit.as_mut().is_none_or(|permit| shedder.promote(now, permit, first_byte, outcome))
+    }
+
+    /// Moves to the stream budget with no sample, while nothing is to be expected of the service. False if that
+    /// overdraws the budget.
+    pub fn suspend(&mut self) -> bool {
+        self.shadow.iter_mut().for_each(|shadow| _ = shadow.suspend());
+        let (shedder, now) = (&self.state.pipeline.shedders[self.phase], self.state.now());
+        self.permit.as_mut().is_none_or(|permit| shedder.promote(now, permit, now, Outcome::Ignore))
+    }
+
+    /// Takes a slot again after [`suspend`](Self::suspend), and is timed from now.
+    pub fn resume(&mut self) {
+        self.shadow.iter_mut().for_each(|shadow| shadow.resume());
+        let (shedder, now) = (&self.state.pipeline.shedders[self.phase], self.state.now());
+        self.permit.iter_mut().for_each(|permit| shedder.demote(now, permit));
+    }
+
+    /// Takes time spent waiting for the client off its latency.
+    pub fn discount(&mut self, time: Duration) {
+        self.permit.iter_mut().for_each(|permit| permit.discount(time));
+    }
+
+    /// A gRPC call has sent no message for a target. A declared stream gives up its slot. Any other may be in the
+    /// service's queue, so it keeps its slot until it becomes a straggler.
+    pub fn stay_quiet(&mut self) {
+        if self.kind == Kind::Stream {
+            self.blame_client();
+            self.suspend();
+        }
+    }
+
+    pub(crate) fn is_limit_pinned(&self) -> bool {
+        self.shedder().settings().limit.is_some()
+    }
+
+    /// Ends its present phase well, and goes on in `phase` if that is a later one.
+    pub fn move_to(&mut self, phase: usize) {
+        if let Some(permit) = self.permit.as_mut().filter(|_| phase > self.phase && self.is_sampled) {
+            let next = self.state.pipeline.shedders[phase].take_over(self.state.now(), permit);
+            self.outcome = Outcome::Success;
+            *self = Self::new(Arc::clone(&self.state), next, self.kind, phase, self.stage, self.lineage);
+        }
+    }
+
+    fn shedder(&self) -> &Shedder {
+        &self.state.pipeline.shedders[self.phase]
+    }
+
+    fn take_sample(&mut self, at: Duration) -> Outcome {
+        let Some(permit) = self.permit.as_ref().filter(|_| self.is_sampled) else { return Outcome::Ignore };
+        self.is_sampled = false;
+        if !matches!(self.outcome, Outcome::Cancelled | Outcome::Ignore) {
+            self.state.metrics.time(permit, at.saturating_sub(permit.admitted_at()));
+        }
+        self.outcome
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let now = self.state.now();
+        let outcome = self.take_sample(now);
+        if let Some(mut shadow) = self.shadow.take() {
+            shadow.outcome = outcome;
+            shadow.set_tokens(self.tokens());
+        }
+        if let Some(permit) = self.permit.take() {
+            self.shedder().complete(now, permit, outcome);
+        }
+    }
+}

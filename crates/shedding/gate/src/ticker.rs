@@ -1,0 +1,89 @@
+//! Drives the gate's feedback loops, and logs the changes that someone on call would want to know of.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use alse_shed::Status;
+use prometheus::Registry;
+use tokio::time::{Instant, sleep_until};
+use tracing::{info, warn};
+
+use crate::engine::EngineDriver;
+use crate::state::State;
+
+const TIMER_RESOLUTION: Duration = Duration::from_millis(1);
+/// A tick that is this late means that the process was not running.
+const PAUSED_FROM: Duration = Duration::from_secs(1);
+const LOG_EVERY: Duration = Duration::from_secs(1);
+
+/// It runs for as long as anything else holds `state`.
+pub(crate) fn spawn(state: &Arc<State>, registry: &Registry) -> prometheus::Result<()> {
+    tokio::spawn(run(Arc::downgrade(state), EngineDriver::new(registry)?));
+    Ok(())
+}
+
+async fn run(weak: Weak<State>, mut driver: EngineDriver) {
+    let (mut logged, mut log_at, mut due) = (Vec::<Status>::new(), Duration::ZERO, Instant::now());
+    while let Some(state) = weak.upgrade() {
+        let now = state.now();
+        if due.elapsed() > PAUSED_FROM {
+            state.pipeline.shedders.iter().for_each(|shedder| shedder.skip_to(now));
+        }
+        state.pipeline.tick(now);
+        driver.tick(now, &state.pipeline.shedders[0], state.policy.load().engine.as_ref());
+        if now >= log_at {
+            let statuses: Vec<Status> =
+                state.pipeline.shedders.iter().map(|shedder| shedder.status()).collect();
+            let policy = state.policy.load();
+            let phases =
+                std::iter::once(None).chain(policy.phases.iter().map(|(name, _)| Some(name.as_str())));
+            logged
+                .iter()
+                .zip(&statuses)
+                .zip(phases)
+                .for_each(|((old, new), phase)| log_changes(phase, old, new));
+            (logged, log_at) = (statuses, now + LOG_EVERY);
+        }
+        let period = state.pipeline.period().max(TIMER_RESOLUTION);
+        due = (due + period).max(Instant::now() + period / 2);
+        drop(state);
+        sleep_until(due).await;
+    }
+}
+
+fn log_changes(phase: Option<&str>, old: &Status, new: &Status) {
+    let &Status { limit, shedding_ratio, offered_per_second, latency_seconds, target_seconds, .. } = new;
+    match (old.overloaded, new.overloaded) {
+        (false, true) if new.observe => {
+            warn!(phase, limit, shedding_ratio, offered_per_second, "overloaded: would shed")
+        }
+        (false, true) => warn!(phase, limit, shedding_ratio, offered_per_second, "overloaded: shedding"),
+        (true, false) => info!(phase, limit, "no longer overloaded"),
+        _ => {}
+    }
+    if new.target_unreachable && !old.target_unreachable {
+        warn!(
+            phase,
+            latency_seconds,
+            target_seconds,
+            "the service misses the target even unloaded; serving at capacity"
+        );
+    }
+    if new.ceiling_costs_target && !old.ceiling_costs_target {
+        warn!(
+            phase,
+            latency_seconds,
+            target_seconds,
+            "max_shed puts the target out of reach: raise it, or add capacity"
+        );
+    }
+    if new.capped_endpoints < old.capped_endpoints {
+        info!(phase, still_capped = new.capped_endpoints, "an endpoint's cap has ended");
+    }
+    if new.brownout_stage != old.brownout_stage {
+        info!(phase, stage = new.brownout_stage, "the brownout stage changed");
+    }
+    if new.regime_shifts > old.regime_shifts {
+        info!(phase, latency_seconds, offered_per_second, "regime shift: the controllers start afresh");
+    }
+}

@@ -1,0 +1,164 @@
+//! One request's way through the proxy: breaker, gate, upstream, and back.
+
+use std::net::IpAddr;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use alse_gate::{Gate, GatedBody, Protocol, REASON, grpc};
+use alse_shed::{Kind, Outcome, Reason, Refusal};
+use alse_wire::demand::Demand;
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body::Body;
+use prometheus::{
+    IntCounter, IntGauge, Registry, register_int_counter_with_registry, register_int_gauge_with_registry,
+};
+use tokio::time::Sleep;
+use tokio_util::task::TaskTracker;
+use tracing::warn;
+
+use crate::failure::Failure;
+use crate::response::{Content, own};
+use crate::snapshots::Snapshots;
+use crate::supervision::Supervision;
+use crate::upload::Upload;
+use crate::{Balancer, Settings, headers};
+
+pub struct Proxy {
+    pub balancer: Arc<Balancer>,
+    pub gate: Gate,
+    /// Connections, for a drain to wait on.
+    pub(crate) tasks: TaskTracker,
+    pub(crate) connections_open: IntGauge,
+    snapshots: Arc<Snapshots>,
+    snapshots_served: IntCounter,
+    failures: IntCounter,
+    /// The second in which a failure was last logged.
+    failure_logged_in: AtomicU64,
+}
+
+impl Proxy {
+    pub fn new(settings: Settings, gate: Gate, registry: &Registry) -> prometheus::Result<Arc<Self>> {
+        let gauge = |name: &str, help: &str| register_int_gauge_with_registry!(name, help, registry);
+
+        Ok(Arc::new(Self {
+            snapshots: Snapshots::new(settings.snapshot_bytes, settings.snapshot_ignores.clone()),
+            snapshots_served: register_int_counter_with_registry!(
+                "alse_snapshots_served_total",
+                "Refusals that were answered from a snapshot.",
+                registry
+            )?,
+            balancer: Balancer::new(settings, registry)?,
+            tasks: TaskTracker::new(),
+            connections_open: gauge("alse_connections_open", "Client connections.")?,
+            failures: register_int_counter_with_registry!(
+                "alse_upstream_failures_total",
+                "Admitted requests to which the upstream gave no answer.",
+                registry
+            )?,
+            failure_logged_in: AtomicU64::new(u64::MAX),
+            gate,
+        }))
+    }
+
+    pub fn demand(&self) -> Demand {
+        let replicas = self.balancer.replicas().iter().filter(|replica| replica.in_service).count() as u32;
+        Demand { replicas, held: self.balancer.held(), ..self.gate.demand() }
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.balancer.settings
+    }
+
+    /// A connection's requests share an `timer`, since putting a timer off takes no lock and setting a new one does.
+    pub(crate) async fn forward(
+        &self,
+        request: &mut Request<Upload>,
+        peer: IpAddr,
+        timer: Pin<&mut Sleep>,
+    ) -> Response<Content> {
+        let protocol = Protocol::of(request.headers());
+        if request.method() == Method::CONNECT {
+            return own(protocol.failure(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported.\n"));
+        }
+        let policy = self.gate.policy();
+        let arrival = policy.classify(request.method(), request.uri().path(), request.headers(), peer);
+        // Waiting ahead of the gate keeps a start-up time out of what it learns.
+        if self.balancer.is_awaiting_replica() {
+            if arrival.kind == Kind::HealthCheck {
+                return own(Response::new("No replica is running; a request will start one.\n"));
+            } else if let Err(failure) = Box::pin(self.balancer.hold()).await {
+                self.report(&failure);
+                return own(failure.reply(protocol));
+            }
+        }
+        let max_age = arrival.route.and_then(|route| route.snapshot);
+        let candidate =
+            max_age.and_then(|age| self.snapshots.candidate(request, &policy.classifier.tenant_header, age));
+        // The body is not touched until here, so a refusal also saves an `Expect: 100-continue` upload.
+        let is_breakable = !arrival.kind.bypasses() && !policy.settings.observe;
+        let open_circuit = is_breakable.then(|| self.balancer.check_circuit().err()).flatten();
+        // A snapshot stands in for what the service cannot do, and not for what a tenant may not have.
+        let snapshot =
+            |refusal: Refusal| candidate.as_deref().filter(|_| !refusal.reason.is_quota())?.answer();
+        let mut slot = match self.gate.admit_with(&arrival, open_circuit, snapshot).await {
+            Ok(slot) => slot,
+            Err((refusal, Some(snapshot))) => return self.serve_snapshot(snapshot, refusal),
+            Err((refusal, None)) => return own(alse_gate::refusal(protocol, refusal)),
+        };
+        let late_refusal =
+            (!request.body().is_end_stream()).then(|| self.gate.audit_later(&arrival)).flatten();
+        let supervision = Supervision {
+            timeout: Some(self.settings().upstream_timeout).filter(|_| !arrival.may_stay_quiet()),
+            is_grpc: arrival.is_grpc,
+            upload: request.body().watch(),
+        };
+
+        let asks_for_upgrade = headers::asks_for_upgrade(request.headers());
+        headers::strip_hop_by_hop(request.headers_mut(), asks_for_upgrade);
+        grpc::shorten_timeout(request.headers_mut(), slot.waited);
+        slot.mark_request(request.headers_mut());
+        drop(policy);
+        let exchange = pin!(self.balancer.send(request));
+        let mut response = match supervision.await_head(exchange, &mut slot, timer).await {
+            Ok(response) => response,
+            Err(failure) => {
+                if let (Failure::NoStreamLeft, Some(line)) = (&failure, late_refusal) {
+                    line.write(Reason::StreamBudget);
+                }
+                self.report(&failure);
+                slot.set_outcome(failure.outcome());
+                return own(failure.reply(protocol));
+            }
+        };
+
+        let has_switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        headers::strip_hop_by_hop(response.headers_mut(), has_switched);
+        if has_switched {
+            slot.set_outcome(Outcome::Success);
+            slot.promote(self.gate.now());
+            return response.map(|download| Content::Switched(Box::new((download, slot))));
+        }
+        response.body_mut().recording =
+            candidate.and_then(|candidate| candidate.record(&response, slot.stage > 0));
+        GatedBody::wrap(response, slot).map(|body| Content::Upstream(body.into()))
+    }
+
+    fn serve_snapshot(&self, mut snapshot: Response<Bytes>, refusal: Refusal) -> Response<Content> {
+        self.snapshots_served.inc();
+        snapshot.headers_mut().insert(REASON, HeaderValue::from_static(refusal.reason.name()));
+        own(snapshot)
+    }
+
+    /// Counts every failure of the upstream, and logs one a second.
+    fn report(&self, failure: &Failure) {
+        if !matches!(failure, Failure::BadUpload | Failure::NoStreamLeft) {
+            self.failures.inc();
+            let second = self.gate.now().as_secs();
+            if self.failure_logged_in.swap(second, Relaxed) != second {
+                warn!("{failure}");
+            }
+        }
+    }
+}

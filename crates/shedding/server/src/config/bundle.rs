@@ -1,0 +1,97 @@
+//! A bundle: a `[gate]` table with only the keys that every gate of a group can share.
+
+use alse_config::parse;
+use anyhow::{Context, anyhow, bail};
+use serde::Deserialize;
+use toml::de::{DeTable, DeValue};
+
+use super::{GateConfig, GateOptions};
+
+/// These name a machine's own addresses and files.
+const LOCAL_KEYS: [&str; 19] = [
+    "listen",
+    "audit",
+    "audit_megabytes",
+    "audit_files",
+    "baseline",
+    "nats",
+    "nats_subject",
+    "signal",
+    "signal_networks",
+    "ratio",
+    "traces",
+    "etcd",
+    "name",
+    "policy_cache",
+    "state",
+    "state_max_age",
+    "state_plaintext",
+    "allocator",
+    "trusted_networks",
+];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    gate: GateOptions,
+}
+
+pub fn check(text: &str) -> anyhow::Result<()> {
+    apply(text, &GateOptions::default()).map(drop)
+}
+
+/// It replaces all of `local`'s policy, but cannot make a gate shed that was told only to observe.
+pub fn apply(text: &str, local: &GateOptions) -> anyhow::Result<GateConfig> {
+    let (File { mut gate }, tables) = (parse(text)?, DeTable::parse(text)?.into_inner());
+    let line = |path: &str| offset_of(&tables, path).map(|offset| 1 + text[..offset].matches('\n').count());
+    if let Some((key, line)) = LOCAL_KEYS.iter().find_map(|key| Some((key, line(&format!("gate.{key}"))?))) {
+        bail!("line {line}: `{key}` is each gate's own: move it to their files");
+    }
+    let own = local.clone();
+    (gate.listen, gate.audit, gate.audit_megabytes, gate.audit_files) =
+        (own.listen, own.audit, own.audit_megabytes, own.audit_files);
+    (gate.baseline, gate.trusted_networks, gate.observe) =
+        (own.baseline, own.trusted_networks, own.observe || gate.observe);
+    (gate.signal, gate.signal_networks, gate.ratio) = (own.signal, own.signal_networks, own.ratio);
+    let target = gate.target().and_then(|target| target.context("[gate] has no target: give `target_p95`"));
+    target.and_then(|target| GateConfig::new(target, gate)).map_err(|error| {
+        let message = format!("{error:#}");
+        let words = || message.split([' ', '[', ']', '`', ':']);
+        let named = words().find_map(|word| line(word).or_else(|| line(&format!("gate.{word}"))));
+        // One of a list of tables is named by its path or its name.
+        let item = message.split_once("]] ").and_then(|(_, rest)| rest.split([' ', ':']).next());
+        let listed = item.and_then(|item| {
+            text.lines().position(|line| line.split(['"', '\'']).any(|value| value == item))
+        });
+        anyhow!("line {}: {message}", listed.map(|index| index + 1).or(named).unwrap_or(1))
+    })
+}
+
+fn offset_of(table: &DeTable, path: &str) -> Option<usize> {
+    table.iter().find_map(|(key, value)| {
+        match (path.strip_prefix(key.get_ref().as_ref())?, value.get_ref()) {
+            ("", _) => Some(key.span().start),
+            (rest, DeValue::Table(inner)) => offset_of(inner, rest.strip_prefix('.')?),
+            _ => None,
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_is_wrong_is_named_with_its_key_and_line() {
+        for (rest, words) in [
+            ("max_shed = 7", ["line 4", "max_shed"]),
+            ("audit = '/etc/passwd'", ["line 4", "audit"]),
+            ("default_tier = 'gold'", ["line 4", "default_tier"]),
+            ("[gate.tenant.a]\n[gate.tenant.'b.c']\ntier = 'gold'", ["line 5", "gate.tenant.b.c"]),
+            ("[[gate.route]]\npath = '/a'\n[[gate.route]]\npath = '/b'\nphase = 'x'", ["line 7", "/b"]),
+            ("[proxy]", ["line 4", "proxy"]),
+        ] {
+            let error =
+                format!("{:#}", super::check(&format!("[gate]\ntarget_p95 = '1s'\n\n{rest}")).unwrap_err());
+            assert!(words.iter().all(|word| error.contains(word)), "{error}");
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Turns flags and config files into a gate's complete, checked settings.
+
+pub mod bundle;
+mod engine;
+mod gate;
+mod options;
+mod proxy;
+mod routes;
+mod signals;
+mod tenants;
+
+pub use self::gate::GateConfig;
+pub use self::options::{GateFlags, GateOptions, Options, ProxyOptions};
+pub use self::proxy::{Form, ProxyConfig, ServerConfig};

@@ -1,0 +1,278 @@
+//! A proxy's and a gate's settings as given, if they were. One definition serves as both flag and config key.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use alse_adapters::decisions::nats::ServerAddr;
+use alse_config::value;
+use alse_config::values::{
+    Address, Count, Header, Name, Network, Ratio, RequestPath, Span, Startup, Upstream, Url, UrlPath,
+};
+use alse_net::allocator::AllocatorOptions;
+use alse_net::security::SecurityOptions;
+use alse_proxy::UpstreamProtocol;
+use alse_shed::{Percentile, Target};
+use alse_store::Location;
+use alse_store::etcd::Cluster;
+use anyhow::ensure;
+use clap::Args;
+use serde::{Deserialize, Deserializer, de::Error};
+
+use super::engine::EngineOptions;
+use super::routes::RouteOptions;
+use super::signals::{RatioOptions, SignalOptions};
+use super::tenants::TenantOptions;
+
+value!(Nats(ServerAddr), "nats://HOST:PORT or tls://HOST:PORT", |text| {
+    text.parse().ok().filter(|_| text.starts_with("nats://") || text.starts_with("tls://"))
+});
+
+value!(Subject(String), "a NATS subject, such as pipeline.events or pipeline.>", |text| {
+    text.split('.')
+        .all(|token| !token.is_empty() && !token.contains(char::is_whitespace))
+        .then(|| text.to_owned())
+});
+
+value!(Protocol(UpstreamProtocol), "auto, http1 or http2", |text| match text {
+    "auto" => Some(UpstreamProtocol::Auto),
+    "http1" => Some(UpstreamProtocol::Http1),
+    "http2" => Some(UpstreamProtocol::Http2),
+    _ => None,
+});
+
+#[derive(Args, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Options {
+    #[command(flatten)]
+    pub(super) proxy: ProxyOptions,
+    #[command(flatten)]
+    pub gate: GateOptions,
+    /// Serve the dashboard, health, status and metrics here; a bare port is loopback [default: off]
+    #[arg(long, value_name = "ADDR")]
+    pub(super) admin: Option<Address>,
+    #[arg(skip)]
+    pub(super) security: SecurityOptions,
+}
+
+/// Those of a gate with no proxy.
+#[derive(Args)]
+#[command(mut_arg("gate_listen", |listen| listen.long("listen")))]
+pub struct GateFlags {
+    #[command(flatten)]
+    gate: GateOptions,
+    /// Serve the dashboard, health, status and metrics here; a bare port is loopback [default: off]
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<Address>,
+}
+
+impl From<GateFlags> for Options {
+    fn from(GateFlags { gate, admin }: GateFlags) -> Self {
+        Self { proxy: ProxyOptions::default(), gate, admin, security: SecurityOptions::default() }
+    }
+}
+
+#[derive(Args, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [proxy] table")]
+pub struct ProxyOptions {
+    /// Where clients connect, such as 0.0.0.0:8080; a bare port is loopback
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<Address>,
+    /// The service, such as http://127.0.0.1:3000; may be repeated, and a name stands for all its addresses
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    #[serde(deserialize_with = "one_or_more")]
+    pub upstream: Vec<Upstream>,
+    /// Send requests only to replicas that answer this path, such as /healthz
+    #[arg(long, value_name = "PATH")]
+    pub health_check: Option<RequestPath>,
+    /// Send a new replica requests for this path before it gets real ones
+    #[arg(long, value_name = "PATH")]
+    pub warm_up: Option<RequestPath>,
+    #[arg(skip)]
+    pub warm_up_requests: Option<Count>,
+    #[arg(skip)]
+    pub slow_start: Option<Startup>,
+    /// auto (HTTP/2 for gRPC, else HTTP/1.1), http1 or http2 [default: auto]
+    #[arg(long, value_name = "PROTOCOL")]
+    pub upstream_protocol: Option<Protocol>,
+    #[arg(skip)]
+    pub upstream_timeout: Option<Span>,
+    #[arg(skip)]
+    pub drain_timeout: Option<Span>,
+    #[arg(skip)]
+    pub max_connections: Option<Count>,
+    #[arg(skip)]
+    pub snapshot_megabytes: Option<Count>,
+    #[arg(skip)]
+    pub snapshot_ignores: Vec<Header>,
+}
+
+#[derive(Args, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [gate] table")]
+pub struct GateOptions {
+    /// Serve 95% of admitted requests within this time, such as 200ms
+    #[arg(long, value_name = "TIME", group = "target", allow_hyphen_values = true)]
+    target_p95: Option<Span>,
+    /// Or 99% of them
+    #[arg(long, value_name = "TIME", group = "target", allow_hyphen_values = true)]
+    target_p99: Option<Span>,
+    /// Or 99.9% of them
+    #[arg(long, value_name = "TIME", group = "target", allow_hyphen_values = true)]
+    target_p999: Option<Span>,
+    /// Refuse nothing, and report what would have been refused
+    #[arg(long)]
+    pub observe: bool,
+    /// Never shed more than this share, such as 15%, even if that costs the target
+    #[arg(long, value_name = "SHARE", allow_hyphen_values = true)]
+    pub max_shed: Option<Ratio>,
+    /// Serve should_shed, Envoy, nginx and signals here; a bare port is loopback
+    #[arg(id = "gate_listen", long = "gate-listen", value_name = "ADDR")]
+    pub listen: Option<Address>,
+    /// Write a JSON line to this file for each refusal and degradation
+    #[arg(long, value_name = "FILE")]
+    pub audit: Option<PathBuf>,
+    /// Take policy from this etcd, such as http://127.0.0.1:2379/shop for the group "shop"
+    #[arg(long, value_name = "URLS")]
+    pub etcd: Option<Cluster>,
+    /// What it is called in etcd and Redis [default: HOST:PORT]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Keep its limit in this file, so that it resumes after a restart
+    #[arg(long, value_name = "FILE")]
+    pub state: Option<Location>,
+    /// A path that bypasses the gate, such as /healthz; may be repeated
+    #[arg(long = "health-path", value_name = "PATH")]
+    pub health_paths: Vec<UrlPath>,
+    /// A prefix of paths whose responses are long streams; may be repeated
+    #[arg(long = "stream-path", value_name = "PREFIX")]
+    pub stream_paths: Vec<UrlPath>,
+    #[arg(skip)]
+    pub max_streams: Option<Count>,
+    #[arg(skip)]
+    pub priority_header: Option<Header>,
+    #[arg(skip)]
+    pub tenant_header: Option<Header>,
+    #[arg(skip)]
+    pub trusted_networks: Option<Vec<Network>>,
+    #[arg(skip)]
+    pub brownout: Vec<Name>,
+    #[arg(skip)]
+    pub first_token: bool,
+    #[arg(skip)]
+    pub costly_tokens: Option<Count>,
+    #[arg(skip)]
+    pub baseline: Option<PathBuf>,
+    #[arg(skip)]
+    pub audit_megabytes: Option<Count>,
+    #[arg(skip)]
+    pub audit_files: Option<Count>,
+    #[arg(skip)]
+    pub nats: Option<Nats>,
+    #[arg(skip)]
+    pub nats_subject: Option<Subject>,
+    #[arg(skip)]
+    pub default_tier: Option<String>,
+    #[arg(skip)]
+    pub tier: BTreeMap<String, TenantOptions>,
+    #[arg(skip)]
+    pub tenant: BTreeMap<String, TenantOptions>,
+    #[arg(skip)]
+    pub route: Vec<RouteOptions>,
+    #[arg(skip)]
+    pub phase: Vec<PhaseOptions>,
+    #[arg(skip)]
+    pub signal: BTreeMap<String, SignalOptions>,
+    #[arg(skip)]
+    pub signal_networks: Vec<Network>,
+    #[arg(skip)]
+    pub ratio: RatioOptions,
+    #[arg(skip)]
+    pub traces: Option<Url>,
+    #[arg(skip)]
+    pub limit: Option<Count>,
+    #[arg(skip)]
+    pub engine: Option<EngineOptions>,
+    #[arg(skip)]
+    pub policy_cache: Option<PathBuf>,
+    #[arg(skip)]
+    pub state_max_age: Option<Span>,
+    #[arg(skip)]
+    pub state_plaintext: bool,
+    #[arg(skip)]
+    pub allocator: Option<AllocatorOptions>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[gate.phase]] table")]
+pub struct PhaseOptions {
+    pub name: Name,
+    pub target: Option<Span>,
+}
+
+fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Upstream>, D::Error> {
+    let values = match toml::Value::deserialize(deserializer)? {
+        toml::Value::Array(values) => values,
+        value => vec![value],
+    };
+    values
+        .into_iter()
+        .map(|value| value.try_into().map_err(|error: toml::de::Error| D::Error::custom(error.message())))
+        .collect()
+}
+
+fn either<T>(flags: Vec<T>, keys: Vec<T>) -> Vec<T> {
+    if flags.is_empty() { keys } else { flags }
+}
+
+impl GateOptions {
+    pub fn target(&self) -> anyhow::Result<Option<Target>> {
+        let given = [
+            (Percentile::P95, self.target_p95),
+            (Percentile::P99, self.target_p99),
+            (Percentile::P999, self.target_p999),
+        ];
+        let mut targets =
+            given.into_iter().filter_map(|(percentile, span)| Some(Target { percentile, latency: span?.0 }));
+        let target = targets.next();
+        ensure!(
+            targets.next().is_none(),
+            "[gate] has two targets: keep one of target_p95, target_p99 and target_p999"
+        );
+        Ok(target)
+    }
+}
+
+impl Options {
+    /// These options, with those of `file` wherever these are silent.
+    pub fn over(self, mut file: Self) -> anyhow::Result<Self> {
+        let Self { admin, proxy, gate, .. } = self;
+        if gate.target()?.is_some() {
+            (file.gate.target_p95, file.gate.target_p99) = (gate.target_p95, gate.target_p99);
+            file.gate.target_p999 = gate.target_p999;
+        }
+
+        Ok(Self {
+            admin: admin.or(file.admin),
+            security: file.security,
+            proxy: ProxyOptions {
+                listen: proxy.listen.or(file.proxy.listen),
+                upstream: either(proxy.upstream, file.proxy.upstream),
+                health_check: proxy.health_check.or(file.proxy.health_check),
+                warm_up: proxy.warm_up.or(file.proxy.warm_up),
+                upstream_protocol: proxy.upstream_protocol.or(file.proxy.upstream_protocol),
+                ..file.proxy
+            },
+            gate: GateOptions {
+                observe: gate.observe || file.gate.observe,
+                max_shed: gate.max_shed.or(file.gate.max_shed),
+                listen: gate.listen.or(file.gate.listen),
+                audit: gate.audit.or(file.gate.audit),
+                etcd: gate.etcd.or(file.gate.etcd),
+                name: gate.name.or(file.gate.name),
+                state: gate.state.or(file.gate.state),
+                health_paths: either(gate.health_paths, file.gate.health_paths),
+                stream_paths: either(gate.stream_paths, file.gate.stream_paths),
+                ..file.gate
+            },
+        })
+    }
+}

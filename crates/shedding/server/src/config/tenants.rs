@@ -1,0 +1,125 @@
+//! Tiers and tenants, as given and as checked. `docs/guides/tenants-and-routes.md` is the reference.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use alse_config::value;
+use alse_config::values::{Count, History, Ratio, Span, Weight};
+use alse_shed::{Quota, TenantLimits};
+use anyhow::{Context, bail, ensure};
+use serde::Deserialize;
+
+value!(Id(String), "a tenant's id", |text| (!text.is_empty()).then(|| text.to_owned()));
+
+value!(Rate(Quota), "an amount and a time, such as \"100/s\", \"60000/min\" or \"500/10s\"", |text| {
+    let (amount, period) = text.split_once('/')?;
+    let period: History = period.parse().or_else(|_| format!("1{}", period.trim()).parse()).ok()?;
+    let amount = amount.trim().parse().ok().filter(|amount| (1.0..1e15).contains(amount))?;
+    Some(Quota { amount, period: period.0 })
+});
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table, such as [gate.tier.gold] or [gate.tenant.acme]")]
+pub struct TenantOptions {
+    /// The first is for tenants, and the second for tiers.
+    tier: Option<String>,
+    tenants: Vec<Id>,
+    target: Option<Span>,
+    weight: Option<Weight>,
+    max_concurrency: Option<Count>,
+    rate: Option<Rate>,
+    tokens: Option<Rate>,
+    min_shed: Option<Ratio>,
+    max_shed: Option<Ratio>,
+    audit: Option<PathBuf>,
+}
+
+pub(super) struct Tenants {
+    pub named: HashMap<Box<[u8]>, TenantLimits>,
+    pub others: Option<TenantLimits>,
+    pub audits: HashMap<Box<[u8]>, PathBuf>,
+    /// The service has one limit, so it must be held to the shortest target of all.
+    pub strictest: Duration,
+}
+
+impl Tenants {
+    pub fn new(
+        tier_tables: &BTreeMap<String, TenantOptions>,
+        tenant_tables: &BTreeMap<String, TenantOptions>,
+        default_tier: Option<&String>,
+        default_target: Duration,
+    ) -> anyhow::Result<Self> {
+        let tier = |name: &String| {
+            tier_tables
+                .get(name)
+                .with_context(|| format!("there is no tier {name:?}: add a [gate.tier.{name}] table"))
+        };
+        let mut tiers = BTreeMap::new();
+        for (name, options) in tier_tables {
+            ensure!(options.tier.is_none(), "[gate.tier.{name}]: only a tenant can have a `tier`");
+            options.over(TenantLimits::DEFAULT).with_context(|| format!("[gate.tier.{name}]"))?;
+            options.tenants.iter().try_for_each(|Id(id)| join(&mut tiers, id, name))?;
+        }
+        for (id, options) in tenant_tables {
+            ensure!(options.tenants.is_empty(), "[gate.tenant.{id}]: only a tier can list `tenants`");
+            options.tier.iter().try_for_each(|name| join(&mut tiers, id, name))?;
+        }
+        let default_tier = default_tier.map(tier).transpose().context("default_tier")?;
+        ensure!(
+            default_tier.is_none_or(|tier| tier.audit.is_none()),
+            "the default tier is audited with everybody else: move its `audit` to [gate]"
+        );
+
+        let (mut named, mut audits) = (HashMap::new(), HashMap::new());
+        for id in tiers.keys().copied().chain(tenant_tables.keys()) {
+            let table = || format!("[gate.tenant.{id}]");
+            let its_tier = tiers.get(id).copied().map(tier).transpose().with_context(table)?.or(default_tier);
+            let mut layers = its_tier.into_iter().chain(tenant_tables.get(id));
+            let audit = layers.clone().rev().find_map(|options| options.audit.clone());
+            audits.extend(audit.map(|path| (id.as_bytes().into(), path)));
+            let limits = layers.try_fold(TenantLimits::DEFAULT, |limits, options| options.over(limits));
+            named.insert(id.as_bytes().into(), limits.with_context(table)?);
+        }
+        let mut others = default_tier.map(|tier| tier.over(TenantLimits::DEFAULT)).transpose()?;
+        let strictest =
+            named.values().chain(&others).filter_map(|limits| limits.target).fold(default_target, Ord::min);
+        if strictest < default_target {
+            for limits in named.values_mut().chain([others.get_or_insert(TenantLimits::DEFAULT)]) {
+                limits.target.get_or_insert(default_target);
+            }
+        }
+        Ok(Self { named, others, audits, strictest })
+    }
+}
+
+fn join<'a>(
+    tiers: &mut BTreeMap<&'a String, &'a String>,
+    id: &'a String,
+    tier: &'a String,
+) -> anyhow::Result<()> {
+    match tiers.insert(id, tier) {
+        Some(other) if other != tier => {
+            bail!("the tenant {id:?} is in two tiers, {other} and {tier}: keep one")
+        }
+        _ => Ok(()),
+    }
+}
+
+impl TenantOptions {
+    fn over(&self, base: TenantLimits) -> anyhow::Result<TenantLimits> {
+        let limits = TenantLimits {
+            target: self.target.map(|given| given.0).or(base.target),
+            weight: self.weight.as_ref().map_or(base.weight, |given| given.0),
+            max_concurrency: self.max_concurrency.as_ref().map(|given| given.0).or(base.max_concurrency),
+            requests: self.rate.as_ref().map(|given| given.0).or(base.requests),
+            tokens: self.tokens.as_ref().map(|given| given.0).or(base.tokens),
+            granted: base.granted,
+            min_shed: self.min_shed.as_ref().map_or(base.min_shed, |given| given.0),
+            max_shed: self.max_shed.as_ref().map_or(base.max_shed, |given| given.0),
+        };
+        let TenantLimits { min_shed, max_shed, .. } = limits;
+        ensure!(min_shed <= max_shed, "min_shed is {min_shed}, which is over max_shed, {max_shed}");
+        Ok(limits)
+    }
+}

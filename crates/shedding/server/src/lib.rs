@@ -1,0 +1,18 @@
+//! Assembles a gate, from its config file to its listeners. Internal: no stability promise.
+
+pub mod baseline;
+mod calibration;
+mod checkpoint;
+pub mod config;
+mod dependencies;
+mod grants;
+mod instance;
+mod listeners;
+mod policy;
+pub mod reload;
+mod server;
+
+pub use instance::Instance;
+pub use listeners::{Listeners, bind, logged};
+pub use policy::VALIDATORS;
+pub use server::GateServer;

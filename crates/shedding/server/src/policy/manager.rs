@@ -1,0 +1,238 @@
+//! Holds every input to a gate's policy, and is the only thing that changes that policy.
+
+use std::sync::Arc;
+
+use alse_adapters::gateways::Xds;
+use alse_gate::audit::Auditor;
+use alse_gate::{Gate, Policy};
+use alse_net::security::Security;
+use alse_rollout::{Canary, DesiredState, Override};
+use alse_shed::Target;
+use alse_signals::Signals;
+use anyhow::{Context, ensure};
+use parking_lot::Mutex;
+use prometheus::{IntGauge, Registry, register_int_gauge_with_registry};
+use serde_json::{Value, json};
+use tracing::error;
+
+use super::overrides::{Overrides, with_overrides};
+use super::selection::{self, Selection};
+use crate::baseline;
+use crate::config::{GateConfig, bundle};
+
+/// All that a change of policy reaches.
+pub(crate) struct Parts {
+    pub gate: Gate,
+    pub auditor: Arc<Auditor>,
+    pub signals: Signals,
+    pub xds: Option<Arc<Xds>>,
+    pub security: Arc<Security>,
+}
+
+pub(crate) struct PolicyManager {
+    pub name: String,
+    pub parts: Parts,
+    state: Mutex<State>,
+    bundle_gauge: IntGauge,
+    rejected_gauge: IntGauge,
+    overrides_gauge: IntGauge,
+}
+
+struct State {
+    local: GateConfig,
+    desired: DesiredState,
+    overrides: Overrides,
+    /// The number and the text of the bundle in force.
+    bundle: Option<(u32, String)>,
+    rejected: Option<String>,
+    shadow: Option<u32>,
+    reference_target: Option<Target>,
+    /// The policy of that bundle, or of the gate's own file, before overrides.
+    base: Arc<Policy>,
+    /// What the gate's present policy was made from.
+    published_base: Arc<Policy>,
+    published_overrides: Vec<Override>,
+}
+
+pub(super) struct PolicyStatus {
+    pub bundle: u32,
+    pub rejected: Option<String>,
+    /// With whether this gate runs it.
+    pub canary: Option<(Canary, bool)>,
+    pub reference_target: Target,
+}
+
+impl PolicyManager {
+    /// The gate must have been started with `local`'s policy.
+    pub fn new(
+        name: String,
+        parts: Parts,
+        local: GateConfig,
+        registry: &Registry,
+    ) -> prometheus::Result<Self> {
+        let gauge = |name: &str, help: &str| register_int_gauge_with_registry!(name, help, registry);
+        log_refused_model(&local);
+        let base = Arc::new(local.policy.clone());
+        let state = State {
+            local,
+            desired: DesiredState::default(),
+            overrides: Overrides::default(),
+            bundle: None,
+            rejected: None,
+            shadow: None,
+            reference_target: None,
+            published_base: Arc::clone(&base),
+            base,
+            published_overrides: Vec::new(),
+        };
+        Ok(Self {
+            name,
+            parts,
+            state: state.into(),
+            bundle_gauge: gauge("alse_policy_bundle", "The bundle in force, or 0 for the gate's own file.")?,
+            rejected_gauge: gauge(
+                "alse_policy_rejected",
+                "1 while the gate cannot take the bundle that it should.",
+            )?,
+            overrides_gauge: gauge("alse_overrides", "Overrides in force.")?,
+        })
+    }
+
+    /// The gate's own file has changed. On an error nothing else has.
+    pub fn set_local(&self, local: GateConfig) -> anyhow::Result<()> {
+        self.update(|state| {
+            let bundled =
+                state.bundle.as_ref().map(|(_, text)| bundle::apply(text, &local.options)).transpose()?;
+            self.set_base(state, bundled.unwrap_or_else(|| local.clone()))?;
+            state.local = local;
+            Ok(())
+        })
+    }
+
+    /// etcd has changed. False if the gate keeps an earlier bundle. Overrides hold either way.
+    pub(super) fn set_desired(&self, desired: DesiredState) -> bool {
+        let rollout = desired.rollout.clone();
+        let (is_accepted, is_new_rollout) = self.update(|state| {
+            let old = std::mem::replace(&mut state.desired, desired);
+            if (&old.rollout, &old.baseline) != (&rollout, &state.desired.baseline) {
+                state.rejected = self.switch_bundle(state).err().map(|error| format!("{error:#}"));
+                if let Some(error) = &state.rejected {
+                    error!(error, "a bundle is rejected, and the last good one stays");
+                }
+            }
+            (state.rejected.is_none(), old.rollout != rollout)
+        });
+        if is_accepted && is_new_rollout {
+            self.parts.security.note_change(&rollout.author, rollout.note);
+        }
+        is_accepted
+    }
+
+    /// `change` is also given the overrides that etcd holds.
+    pub(super) fn change_overrides<T>(&self, change: impl FnOnce(&mut Overrides, &[Override]) -> T) -> T {
+        self.update(|state| change(&mut state.overrides, &state.desired.overrides))
+    }
+
+    pub fn expire_overrides(&self) {
+        self.update(|_| ());
+    }
+
+    pub(super) fn overrides(&self) -> Vec<Override> {
+        self.state.lock().published_overrides.clone()
+    }
+
+    pub(super) fn policy_status(&self) -> PolicyStatus {
+        let state = self.state.lock();
+        PolicyStatus {
+            bundle: state.bundle_number(),
+            rejected: state.rejected.clone(),
+            canary: selection::canary(&self.name, &state.desired),
+            reference_target: state.reference_target.unwrap_or(state.base.settings.target),
+        }
+    }
+
+    pub fn status(&self) -> Value {
+        let state = self.state.lock();
+        json!({
+            "name": self.name,
+            "bundle": state.bundle_number(),
+            "shadow": state.shadow,
+            "rejected": state.rejected,
+            "overrides": state.published_overrides,
+        })
+    }
+
+    /// Every change goes through here: it alters an input, and then the policy is published if it differs.
+    fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let state = &mut *self.state.lock();
+        let outcome = change(state);
+        let overrides = state.overrides.in_force(&state.desired.overrides);
+        if !Arc::ptr_eq(&state.base, &state.published_base) || overrides != state.published_overrides {
+            self.publish(with_overrides(&state.base, &overrides));
+            self.audit_overrides(&state.published_overrides, &overrides);
+            (state.published_base, state.published_overrides) = (Arc::clone(&state.base), overrides);
+        }
+        self.bundle_gauge.set(state.bundle_number().into());
+        self.rejected_gauge.set(state.rejected.is_some().into());
+        self.overrides_gauge.set(state.published_overrides.len() as i64);
+        outcome
+    }
+
+    fn publish(&self, policy: Policy) {
+        self.parts.xds.iter().for_each(|xds| xds.publish(&policy));
+        self.parts.gate.set_policy(policy);
+    }
+
+    fn switch_bundle(&self, state: &mut State) -> anyhow::Result<()> {
+        let Selection { number, config, shadow, reference_target } =
+            selection::select(&self.name, &state.desired, &state.local)?;
+        let (shadow_number, shadow) = shadow.unzip();
+        shadow.iter().try_for_each(|shadow| check_phases(&state.base, shadow))?;
+        self.set_base(state, config)?;
+        state.reference_target = reference_target;
+        state.bundle = state.desired.bundle(number).map(|found| (number, found.text.clone()));
+        if std::mem::replace(&mut state.shadow, shadow_number) != shadow_number {
+            self.parts.gate.set_shadow(shadow);
+        }
+        Ok(())
+    }
+
+    fn set_base(&self, state: &mut State, mut config: GateConfig) -> anyhow::Result<()> {
+        check_phases(&state.base, &config.policy)?;
+        if let (None, Some(shared)) = (config.policy.settings.baseline, &state.desired.baseline) {
+            config.policy.settings.baseline = Some(baseline::parse(&shared.text).context("the baseline")?);
+        }
+        self.parts.auditor.set_paths(config.audit.clone())?;
+        log_refused_model(&config);
+        self.parts.signals.reconfigure(config.signals);
+        state.base = config.policy.into();
+        Ok(())
+    }
+
+    fn audit_overrides(&self, old: &[Override], new: &[Override]) {
+        for ended in old.iter().filter(|each| !new.contains(each)) {
+            self.parts.security.note_change(&ended.author, format!("no longer so: {ended}"));
+        }
+        for begun in new.iter().filter(|each| !old.contains(each)) {
+            self.parts.security.note_change(&begun.author, begun.to_string());
+        }
+    }
+}
+
+impl State {
+    fn bundle_number(&self) -> u32 {
+        self.bundle.as_ref().map_or(0, |&(number, _)| number)
+    }
+}
+
+fn log_refused_model(config: &GateConfig) {
+    if let Some(error) = &config.refused_model {
+        error!(error, "the PI controller runs in place of the engine");
+    }
+}
+
+fn check_phases(old: &Policy, new: &Policy) -> anyhow::Result<()> {
+    let [old, new] = [old, new].map(|policy| policy.phases.iter().map(|(name, _)| name));
+    ensure!(old.eq(new), "adding, removing or renaming a phase needs a restart");
+    Ok(())
+}

@@ -1,0 +1,54 @@
+//! The overrides that hold on one gate: its own, and those of its group.
+
+use alse_gate::{Policy, TenantOverride};
+use alse_rollout::{Override, Rule};
+use jiff::Timestamp;
+
+#[derive(Default)]
+pub(super) struct Overrides {
+    pub own: Vec<Override>,
+    /// The group's, that were lifted here while etcd was away.
+    lifted: Vec<Override>,
+}
+
+impl Overrides {
+    /// Says whether one was the gate's own, and whether one was the group's.
+    pub fn lift(&mut self, id: &str, group: &[Override]) -> [bool; 2] {
+        let was_own = self.own.extract_if(.., |own| own.rule.id() == id).count() > 0;
+        let shared = group.iter().find(|shared| shared.rule.id() == id);
+        self.lifted.retain(|lifted| lifted.rule.id() != id && lifted.until > Timestamp::now());
+        self.lifted.extend(shared.cloned());
+        [was_own, shared.is_some()]
+    }
+
+    /// The gate's own outrank the group's.
+    pub fn in_force(&mut self, group: &[Override]) -> Vec<Override> {
+        let now = Timestamp::now();
+        self.own.retain(|own| own.until > now);
+        let shared = group.iter().filter(|shared| {
+            shared.until > now
+                && !self.lifted.contains(shared)
+                && self.own.iter().all(|own| own.rule.id() != shared.rule.id())
+        });
+        shared.chain(&self.own).cloned().collect()
+    }
+}
+
+pub(super) fn with_overrides(base: &Policy, overrides: &[Override]) -> Policy {
+    let mut policy = base.clone();
+    overrides.iter().for_each(|each| apply(&mut policy, &each.rule));
+    policy
+}
+
+fn apply(policy: &mut Policy, rule: &Rule) {
+    match rule {
+        Rule::Limit(limit) => policy.each_gate().for_each(|settings| settings.limit = Some(*limit)),
+        Rule::Block(tenant) => {
+            policy.tenant_overrides.insert(tenant.as_bytes().into(), TenantOverride::Blocked);
+        }
+        Rule::Exempt(tenant) => {
+            policy.tenant_overrides.insert(tenant.as_bytes().into(), TenantOverride::Exempt);
+        }
+        Rule::StopShedding => policy.each_gate().for_each(|settings| settings.observe = true),
+    }
+}

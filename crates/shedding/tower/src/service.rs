@@ -1,0 +1,113 @@
+//! One request's way through the layer.
+
+use std::net::Ipv4Addr;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use alse_gate::{GatedBody, Protocol};
+use alse_shed::Outcome;
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+use tower::{Layer, Service};
+
+use crate::AlseLayer;
+
+/// A service behind an [`AlseLayer`].
+#[derive(Clone)]
+pub struct Alse<S> {
+    layer: AlseLayer,
+    inner: S,
+}
+
+pin_project! {
+    /// The service's own body, which holds its request's slot, or that of a refusal.
+    pub struct ResponseBody<B> {
+        #[pin]
+        served: Option<GatedBody<B>>,
+        refusal: &'static str,
+    }
+}
+
+impl<S> Layer<S> for AlseLayer {
+    type Service = Alse<S>;
+
+    fn layer(&self, inner: S) -> Alse<S> {
+        Alse { layer: self.clone(), inner }
+    }
+}
+
+impl<S, In, Out> Service<Request<In>> for Alse<S>
+where
+    S: Service<Request<In>, Response = Response<Out>, Future: Send> + Clone + Send + 'static,
+    In: Send + 'static,
+    Out: Body,
+{
+    type Response = Response<ResponseBody<Out>>;
+    type Error = S::Error;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, S::Error>> + Send>>;
+
+    /// Always ready: a request must reach the gate to be refused, and waiting for the service is part of its latency.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        let Self { layer: AlseLayer(shared), mut inner } = self.clone();
+        Box::pin(async move {
+            let (mut head, body) = request.into_parts();
+            let mut slot = {
+                let (policy, peer) = (
+                    shared.gate.policy(),
+                    (shared.peer)(&head.extensions).unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
+                );
+                match shared
+                    .gate
+                    .admit(&policy.classify(&head.method, head.uri.path(), &head.headers, peer))
+                    .await
+                {
+                    Ok(slot) => slot,
+                    Err(refusal) => {
+                        let response = alse_gate::refusal(Protocol::of(&head.headers), refusal);
+                        return Ok(response.map(|refusal| ResponseBody { served: None, refusal }));
+                    }
+                }
+            };
+            slot.mark_request(&mut head.headers);
+            std::future::poll_fn(|cx| inner.poll_ready(cx))
+                .await
+                .inspect_err(|_| slot.set_outcome(Outcome::Error))?;
+            let response = inner
+                .call(Request::from_parts(head, body))
+                .await
+                .inspect_err(|_| slot.set_outcome(Outcome::Error))?;
+            Ok(GatedBody::wrap(response, slot).map(|body| ResponseBody { served: Some(body), refusal: "" }))
+        })
+    }
+}
+
+impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let this = self.project();
+        match (this.served.as_pin_mut(), std::mem::take(this.refusal)) {
+            (Some(body), _) => body.poll_frame(cx),
+            (None, "") => Poll::Ready(None),
+            (None, text) => Poll::Ready(Some(Ok(Frame::data(text.into())))),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.served.as_ref().map_or(self.refusal.is_empty(), Body::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.served.as_ref().map_or(SizeHint::with_exact(self.refusal.len() as u64), Body::size_hint)
+    }
+}

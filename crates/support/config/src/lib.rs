@@ -1,0 +1,8 @@
+//! Config files, and the kinds of value that settings have. Internal: no stability promise.
+
+mod file;
+mod origin;
+pub mod values;
+
+pub use file::{parse, read, text_of, without_secrets};
+pub use origin::Origin;

@@ -1,0 +1,110 @@
+//! The admin listener: the dashboard, health, readiness, status and metrics.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::extract::{Query, State};
+use axum::http::{StatusCode, header::CONTENT_TYPE};
+use axum::response::{Html, IntoResponse};
+use axum::routing::get;
+use axum::{Extension, Json, Router};
+use prometheus::proto::{Metric, MetricFamily};
+use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::status::StatusRegistry;
+use crate::{gauges, page};
+use alse_net::security::Caller;
+use alse_net::security::{Listener, Security};
+
+pub struct Admin {
+    /// A family that is in several must be told apart by a label.
+    pub registries: Vec<Registry>,
+    /// Also called before each scrape, so that it can bring gauges up to date. What it has of each tenant is under
+    /// `tenants`.
+    pub status: Box<dyn Fn() -> Value + Send + Sync>,
+    pub statuses: StatusRegistry,
+    /// It publishes each service's status in its own and metrics.
+    pub is_scaler: bool,
+    /// Its own, beside the usual.
+    pub routes: Router,
+    pub draining: CancellationToken,
+}
+
+#[derive(Deserialize)]
+struct Choice {
+    service: Option<String>,
+}
+
+impl Admin {
+    /// It goes on through a drain, to say so.
+    pub async fn serve(self, listener: TcpListener, security: Arc<Security>) {
+        let own = self.routes.clone();
+        let routes = Router::new()
+            .route("/", get(dashboard))
+            .route("/healthz", get("ok\n"))
+            .route("/readyz", get(readiness))
+            .route("/status", get(status))
+            .route("/metrics", get(metrics))
+            .fallback((StatusCode::NOT_FOUND, "Try /, /healthz, /readyz, /status or /metrics.\n"));
+        let routes = routes.with_state(Arc::new(self)).merge(own);
+        alse_net::serve::serve(routes, listener, Listener::Admin, security, CancellationToken::new()).await;
+    }
+
+    fn metrics(&self, caller: &Caller) -> prometheus::Result<String> {
+        (self.status)();
+        let is_shown = |metric: &Metric| {
+            let tenant = metric.get_label().iter().find(|label| label.name() == "tenant");
+            caller.act_for(tenant.map(|label| label.value())).is_ok()
+        };
+        let of_services = if self.is_scaler { gauges::collect(&self.statuses)? } else { Vec::new() };
+        let mut families: BTreeMap<String, MetricFamily> = BTreeMap::new();
+        for mut family in self.registries.iter().flat_map(Registry::gather).chain(of_services) {
+            let metrics: Vec<Metric> = family.take_metric().into_iter().filter(is_shown).collect();
+            if !metrics.is_empty() {
+                families.entry(family.name().to_owned()).or_insert(family).mut_metric().extend(metrics);
+            }
+        }
+        TextEncoder::new().encode_to_string(&families.into_values().collect::<Vec<_>>())
+    }
+}
+
+async fn dashboard(State(admin): State<Arc<Admin>>, Query(choice): Query<Choice>) -> impl IntoResponse {
+    let page = page::render(&admin.statuses, choice.service.as_deref());
+    page.map(Html).ok_or((StatusCode::NOT_FOUND, "There is no such service.\n"))
+}
+
+async fn status(State(admin): State<Arc<Admin>>, Extension(caller): Extension<Caller>) -> impl IntoResponse {
+    let mut status = (admin.status)();
+    if let Some(own) = &caller.tenants {
+        let tenants: Value =
+            own.iter().map(|tenant| (tenant.clone(), status["tenants"][tenant].clone())).collect();
+        return Json(json!({ "tenants": tenants }));
+    }
+    (status["version"], status["draining"]) =
+        (env!("CARGO_PKG_VERSION").into(), admin.draining.is_cancelled().into());
+    if admin.is_scaler {
+        status["services"] =
+            admin.statuses.map(|name, status| (name.to_owned(), json!(status))).into_iter().collect();
+    }
+    Json(status)
+}
+
+/// Overload is no reason to be unready: that would move the load onto the other replicas.
+async fn readiness(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+    if admin.draining.is_cancelled() {
+        (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
+    } else {
+        (StatusCode::OK, "ready\n")
+    }
+}
+
+async fn metrics(State(admin): State<Arc<Admin>>, Extension(caller): Extension<Caller>) -> impl IntoResponse {
+    match admin.metrics(&caller) {
+        Ok(text) => Ok(([(CONTENT_TYPE, TEXT_FORMAT)], text)),
+        Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+    }
+}

@@ -1,0 +1,9 @@
+//! Listeners and clients, with their TLS and access control. Internal: no stability promise.
+
+pub mod accept;
+pub mod allocator;
+pub mod api;
+pub mod client;
+pub mod promql;
+pub mod security;
+pub mod serve;

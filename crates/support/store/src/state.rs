@@ -1,0 +1,141 @@
+//! One piece of state, in a file or in Redis, under any keys.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::files;
+use alse_config::value;
+use alse_net::client::{self, Alpn};
+use alse_net::security::Keys;
+use anyhow::{Context, ensure};
+use redis::IntoConnectionInfo;
+use redis::aio::MultiplexedConnection;
+use reqwest::Url;
+use tokio::task::spawn_blocking;
+
+use crate::Format;
+
+const TIMEOUT: Duration = Duration::from_secs(1);
+/// So that the state of gates that are gone does not pile up.
+const KEPT_IN_REDIS: Duration = Duration::from_hours(1);
+
+value!(Location(Where), "a file, or redis://HOST:PORT or rediss://HOST:PORT", |text| match text
+    .split_once("://")
+{
+    None => (!text.is_empty()).then(|| Where::File(text.into())),
+    Some(("redis" | "rediss", _)) => Url::parse(text).ok().filter(Url::has_host).map(Where::Redis),
+    Some(_) => None,
+});
+
+#[derive(Clone, PartialEq)]
+pub enum Where {
+    File(PathBuf),
+    /// It may hold a password.
+    Redis(Url),
+}
+
+pub struct StateStore {
+    location: Where,
+    name: String,
+    keys: Keys,
+    connection: Option<MultiplexedConnection>,
+    /// Nothing is written over what has not been read and understood.
+    is_understood: bool,
+}
+
+impl Location {
+    pub fn file(path: PathBuf) -> Self {
+        Self(Where::File(path))
+    }
+
+    pub fn is_redis(&self) -> bool {
+        matches!(self.0, Where::Redis(_))
+    }
+}
+
+impl StateStore {
+    pub fn new(Location(location): Location, name: String, keys: Keys) -> Self {
+        Self { location, name, keys, connection: None, is_understood: false }
+    }
+
+    pub async fn load<T: Format>(&mut self) -> anyhow::Result<Option<T>> {
+        let loaded = async {
+            let Some(stored) = self.read().await? else { return Ok(None) };
+            // A file may be from before there were keys, but whoever can write to Redis must not get round them.
+            let may_be_plain = !self.keys.is_set() || matches!(self.location, Where::File(_));
+            ensure!(may_be_plain || Keys::is_sealed(&stored), "it is not encrypted");
+            T::decode(&self.keys.open(&self.name, stored)?).map(Some)
+        };
+        let loaded = loaded.await;
+        self.is_understood = loaded.is_ok();
+        loaded.with_context(|| format!("cannot read {self}, so nothing is saved there"))
+    }
+
+    pub async fn save<T: Format>(&mut self, state: &T) -> anyhow::Result<()> {
+        if !self.is_understood {
+            self.load::<T>().await?;
+        }
+        let written = async { self.write(self.keys.seal(&self.name, state.encode())?).await }.await;
+        self.is_understood = written.is_ok();
+        written.with_context(|| format!("cannot write {self}"))
+    }
+
+    async fn read(&mut self) -> anyhow::Result<Option<Vec<u8>>> {
+        match self.location.clone() {
+            Where::Redis(url) => self.ask(url, redis::cmd("GET").arg(self.key())).await,
+            Where::File(path) => Ok(spawn_blocking(move || files::read_if_present(&path)).await??),
+        }
+    }
+
+    async fn write(&mut self, bytes: Vec<u8>) -> anyhow::Result<()> {
+        match self.location.clone() {
+            Where::Redis(url) => {
+                self.ask(
+                    url,
+                    redis::cmd("SET").arg(self.key()).arg(bytes).arg("EX").arg(KEPT_IN_REDIS.as_secs()),
+                )
+                .await
+            }
+            Where::File(path) => Ok(spawn_blocking(move || files::replace(&path, &bytes)).await??),
+        }
+    }
+
+    async fn ask<T: redis::FromRedisValue>(&mut self, url: Url, command: &redis::Cmd) -> anyhow::Result<T> {
+        let asking = async {
+            let mut connection = match self.connection.take() {
+                Some(connection) => connection,
+                None => connect(url).await?,
+            };
+            let answer = command.query_async(&mut connection).await?;
+            self.connection = Some(connection);
+            Ok(answer)
+        };
+        tokio::time::timeout(TIMEOUT, asking).await.context("no answer in 1 s")?
+    }
+
+    fn key(&self) -> String {
+        format!("alse:{}", self.name)
+    }
+}
+
+/// The stream is ALSE's own, so that it has the process's certificates.
+async fn connect(mut url: Url) -> anyhow::Result<MultiplexedConnection> {
+    let host = url.host_str().unwrap_or_default();
+    let name = (url.scheme() == "rediss").then_some(host);
+    let stream = client::connect(format!("{host}:{}", url.port().unwrap_or(6379)), name, Alpn::Any).await?;
+    let _ = url.set_scheme("redis");
+    let info = url.as_str().into_connection_info()?;
+    let (connection, driver) =
+        MultiplexedConnection::new_with_config(info.redis_settings(), stream, Default::default()).await?;
+    tokio::spawn(driver);
+    Ok(connection)
+}
+
+impl std::fmt::Display for StateStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.location {
+            Where::File(path) => path.display().fmt(f),
+            Where::Redis(_) => write!(f, "{} in Redis", self.key()),
+        }
+    }
+}

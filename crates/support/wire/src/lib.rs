@@ -1,0 +1,4 @@
+//! The messages that ALSE's daemons send each other. Internal as a crate, but the JSON is stable.
+
+pub mod demand;
+pub mod grants;

@@ -1,0 +1,219 @@
+//! Gates that share policy through a real etcd.
+
+use std::fs;
+use std::process::{Command, Output, Stdio};
+use std::time::Instant;
+
+use alse_testkit::{Backend, Daemon, Server, assert_fails_naming, eventually};
+use futures_util::future::join_all;
+use serde_json::json;
+
+use crate::{ALSE, stdout_of};
+
+const OPEN: &str = "[gate]\ntarget_p95 = '10min'\n";
+const HARSH: &str = "[gate]\ntarget_p95 = '10min'\ntenant.acme.min_shed = 1\n";
+const ACME: &[(&str, &str)] = &[("x-tenant-id", "acme")];
+
+struct Group {
+    etcd: Server,
+    gates: Vec<Daemon>,
+}
+
+impl Group {
+    async fn of(count: usize) -> Self {
+        let (etcd, backend) = (Server::etcd().await, Backend::start().await);
+        let config = |index| {
+            format!(
+                "{OPEN}audit = 'audit.jsonl'\nname = 'gate-{index}'\netcd = 'http://127.0.0.1:1,{}/shop'",
+                etcd.url()
+            )
+        };
+        let gates = join_all(
+            (0..count).map(async |index| Daemon::start(ALSE, backend.address, &config(index)).await),
+        )
+        .await;
+        let group = Self { etcd, gates };
+        eventually("all are present", async || {
+            group.say("policy list").contains(&format!("{count} gates run their own"))
+        })
+        .await;
+        group
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut alse = Command::new(ALSE);
+        alse.args(line.split(' '))
+            .args(["--etcd", &format!("{}/shop", self.etcd.url())])
+            .current_dir(self.etcd.folder());
+        alse
+    }
+
+    fn run(&self, line: &str) -> Output {
+        self.command(line).output().unwrap()
+    }
+
+    fn say(&self, line: &str) -> String {
+        String::from_utf8(stdout_of(&mut self.command(line))).unwrap()
+    }
+
+    fn push(&self, text: &str, flags: &str) -> String {
+        self.etcd.write("policy.toml", text);
+        self.say(format!("policy push policy.toml {flags}").trim())
+    }
+
+    fn etcdctl(&self, words: &[&str]) -> String {
+        String::from_utf8(stdout_of(
+            Command::new("etcdctl").args(["--endpoints", &self.etcd.url()]).args(words),
+        ))
+        .unwrap()
+    }
+
+    async fn until_all(&self, series: &str, value: f64) {
+        for gate in &self.gates {
+            eventually(&format!("{series} is {value}"), async || gate.metric(series).await == value).await;
+        }
+    }
+
+    /// How many gates refuse acme.
+    async fn refusing(&self) -> usize {
+        let answers = join_all(self.gates.iter().map(|gate| gate.client.get_with("/", ACME))).await;
+        answers.iter().filter(|answer| answer.status != 200).count()
+    }
+}
+
+pub async fn bundles() {
+    let group = Group::of(20).await;
+    let began = Instant::now();
+    assert_eq!(group.push(HARSH, "-m harsh"), "Bundle 1 is live.\n");
+    group.until_all("alse_policy_bundle", 1.0).await;
+    println!("twenty gates took a bundle in {:?}", began.elapsed());
+    assert_eq!(group.refusing().await, 20);
+    assert_eq!(group.gates[0].audited("audit.jsonl", "changed", 1).await[0]["what"], "bundle 1 is live");
+
+    group.etcd.write("bad.toml", &format!("{OPEN}\ntenant.a.tier = 'gold'"));
+    assert_fails_naming(&group.run("policy push bad.toml"), &["bad.toml", "line 4", "gate.tenant.a", "gold"]);
+    group.push(OPEN, "");
+    assert!(
+        group.say("policy diff 1 2").contains("\n-tenant.acme.min_shed = 1\n")
+            && group.say("policy diff policy.toml").is_empty()
+    );
+    assert_fails_naming(&group.run("policy push policy.toml --after 1"), &["the newest bundle is 2"]);
+    assert_eq!([group.say("policy rollback"), group.say("policy show")], ["Bundle 1 is live.\n", HARSH]);
+
+    let racers = (0..6).map(|index| {
+        group.etcd.write(&format!("{index}.toml"), &format!("{OPEN}# {index}\n"));
+        group
+            .command(&format!("policy push {index}.toml"))
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap()
+    });
+    let mut stored = 0;
+    for (index, racer) in racers.collect::<Vec<_>>().into_iter().enumerate() {
+        let output = racer.wait_with_output().unwrap();
+        match str::from_utf8(&output.stdout).unwrap().split(' ').nth(1) {
+            Some(number) => {
+                stored +=
+                    usize::from(group.say(&format!("policy show {number}")) == format!("{OPEN}# {index}\n"))
+            }
+            None => assert_fails_naming(&output, &["nothing was stored"]),
+        }
+    }
+    group.until_all("alse_policy_bundle", 2.0 + stored as f64).await;
+}
+
+pub async fn outages() {
+    let (mut group, is_up) = (Group::of(2).await, r#"alse_dependency_up{dependency="etcd"}"#);
+    group.push(HARSH, "");
+    group.until_all("alse_policy_bundle", 1.0).await;
+    for (stop, gate) in [("STOP", &group.gates[0]), ("KILL", &group.gates[1])] {
+        group.etcd.signal(stop);
+        eventually("etcd is seen to be down", async || {
+            assert_eq!(gate.client.get("/").await.status, 200);
+            gate.metric(is_up).await == 0.0
+        })
+        .await;
+        if stop == "STOP" {
+            group.etcd.signal("CONT");
+            group.until_all(is_up, 1.0).await;
+        }
+    }
+    let restarted = group.gates.remove(0).restart().await;
+    assert_eq!(restarted.client.get_with("/", ACME).await.status, 429);
+    let exempt = json!({ "call": "impose", "rule": { "exempt": "acme" }, "seconds": 600 });
+    assert!(restarted.admin.post("/v1/overrides", exempt).await.text().contains("on this gate alone"));
+    assert_eq!(restarted.client.get_with("/", ACME).await.status, 200);
+
+    alse_testkit::signal("STOP", group.gates[0].id());
+    group.etcd.start().await;
+    eventually("etcd is ready", async || group.run("policy list").status.success()).await;
+    (0..3).for_each(|_| drop(group.push(OPEN, "")));
+    let status: serde_json::Value =
+        serde_json::from_str(&group.etcdctl(&["get", "none", "-w", "json"])).unwrap();
+    group.etcdctl(&["compact", &status["header"]["revision"].to_string()]);
+    alse_testkit::signal("CONT", group.gates[0].id());
+    group.until_all("alse_policy_bundle", 4.0).await;
+
+    let newer = r#"{"version":2,"live":1}"#;
+    group.etcdctl(&["put", "/alse/shop/control/rollout", newer]);
+    assert_fails_naming(&group.run("policy push policy.toml"), &["format 2", "newer ALSE"]);
+    group.until_all(is_up, 0.0).await;
+    assert!(
+        group.etcdctl(&["get", "/alse/shop/control/rollout"]).contains(newer) && group.refusing().await == 0
+    );
+}
+
+pub async fn canaries() {
+    let group = Group::of(4).await;
+    assert_eq!(group.push(HARSH, "--shadow"), "Bundle 1 is a shadow on 4 of 4 gates.\n");
+    eventually("the shadow is found worse", async || {
+        assert_eq!(group.refusing().await, 0);
+        group.say("policy report").contains("It is worse: its goodput is 0.0%")
+    })
+    .await;
+    assert_eq!(group.say("policy rollback"), "The canary 1 is rolled back.\n");
+
+    assert_eq!(group.push(HARSH, "--canary 25%"), "Bundle 2 is a canary on 1 of 4 gates.\n");
+    eventually("one refuses", async || group.refusing().await == 1).await;
+    assert_fails_naming(&group.run("policy push policy.toml"), &["a canary is running"]);
+    eventually("it is rolled back", async || group.refusing().await == 0).await;
+    assert!(group.say("policy report").contains("the canary 2 is rolled back: its goodput is"));
+
+    group.push(&format!("{OPEN}limit = 7"), "--canary 50%");
+    eventually("another engine is found no worse", async || {
+        group.refusing().await == 0 && group.say("policy report").contains("not clearly worse")
+    })
+    .await;
+    assert_eq!(group.say("policy promote"), "Bundle 3 is live.\n");
+    group.until_all("alse_concurrency_limit", 7.0).await;
+
+    group.push(&format!("{OPEN}phase = [{{ name = 'new' }}]"), "--canary 25%");
+    eventually("one that a gate rejects is rolled back", async || {
+        group.say("policy report").contains("needs a restart")
+    })
+    .await;
+}
+
+pub async fn overrides_and_baselines() {
+    let mut group = Group::of(2).await;
+    group.say("override block acme --for 1h -m flood");
+    group.until_all("alse_overrides", 1.0).await;
+    assert!(
+        group.refusing().await == 2
+            && group.say("override list").starts_with("tenant/acme: the tenant \"acme\" is blocked until")
+    );
+    group.say("override lift tenant/acme");
+    group.until_all("alse_overrides", 0.0).await;
+
+    group.etcd.write("baseline.json", include_str!("../proxy/baseline-v1.json"));
+    group.say("policy baseline baseline.json");
+    let cache = group.gates[0].folder.path().join("alse-policy-shop.json");
+    eventually("the baseline is kept", async || fs::read_to_string(&cache).unwrap().contains("tau_seconds"))
+        .await;
+    let restarted = group.gates.remove(0).restart().await;
+    eventually("it starts from the baseline", async || {
+        restarted.status().await["gate"]["limit_activity"] == "holding"
+    })
+    .await;
+}
