@@ -34,7 +34,7 @@ struct Answer {
 enum Data {
     Scalar(Point),
     Vector(Vec<Series>),
-    Principals(Vec<Series>),
+    Matrix(Vec<Series>),
 }
 
 type Point = (f64, String);
@@ -103,7 +103,7 @@ impl Prometheus {
         let point = match self.ask("query", parameters, INSTANT_TIMEOUT).await? {
             Data::Scalar(point) => Some(point),
             Data::Vector(series) => only(series)?.and_then(|series| series.value),
-            Data::Principals(_) => bail!("it gives a range of values: wrap it in rate() or avg_over_time()"),
+            Data::Matrix(_) => bail!("it gives a range of values: wrap it in rate() or avg_over_time()"),
         };
         let value = point.as_ref().map(read).transpose()?.flatten().map(|(_, value)| value);
         value
@@ -124,7 +124,7 @@ impl Prometheus {
             let [start, end, step] =
                 [start, last.min(start + (POINTS_A_QUERY - 1) * step), step].map(|value| value.to_string());
             let parameters = [("query", query), ("start", &start), ("end", &end), ("step", &step)];
-            let Data::Principals(parts) = self.ask("query_range", &parameters, RANGE_TIMEOUT).await? else {
+            let Data::Matrix(parts) = self.ask("query_range", &parameters, RANGE_TIMEOUT).await? else {
                 bail!("it did not answer with a range");
             };
             for part in parts {
