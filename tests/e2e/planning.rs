@@ -128,7 +128,9 @@ fn the_csv_holds_a_row_for_each_step_and_nothing_else() {
     );
     let notes = String::from_utf8(output.stderr.clone()).unwrap();
     assert!(
-        ["=cmd()", "Periodicity: none", "Members that won"].iter().all(|words| notes.contains(words)),
+        ["=cmd()", "Periodicity: none", "Models with the most weight"]
+            .iter()
+            .all(|words| notes.contains(words)),
         "{notes}"
     );
     let csv = stdout(output);

@@ -184,8 +184,8 @@ fn a_mistake_is_named_and_no_secret_is_shown() {
     let site = Site::new(ALSE);
     site.write("short", "hunter2");
     assert_fails_naming(
-        &site.alse().args(["gate", "--etcd", "http://a:hunter2@host"]).output().unwrap(),
-        &["http://*********@host"],
+        &site.alse().args(["gate", "--etcd", "htp://a:hunter2@host"]).output().unwrap(),
+        &["htp://*********@host"],
     );
     for (config, words) in [
         ("state = 'redis://:hunter2@host'", &["state_keys", "state_plaintext"][..]),

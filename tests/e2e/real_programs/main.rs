@@ -116,6 +116,13 @@ fn main() {
             "rollout::gates_outlast_a_frozen_dead_or_compacted_etcd",
             rollout::outages,
         ),
+        trial_with(
+            &["etcd", "etcdctl"],
+            "rollout::etcd_takes_a_password_and_a_wrong_one_is_named",
+            rollout::passwords,
+        ),
+        trial_with(&["etcd"], "rollout::a_write_passes_over_a_dead_member", rollout::failover),
+        trial_with(&["etcd"], "rollout::policy_arrives_through_etcds_grpc_proxy", rollout::grpc_proxy),
         trial_with(&["etcd"], "rollout::a_shadow_is_judged_and_a_worse_canary_rolls_back", rollout::canaries),
         trial_with(
             &["etcd"],

@@ -34,7 +34,7 @@ impl Group {
         .await;
         let group = Self { etcd, gates };
         eventually("all are present", async || {
-            group.say("policy list").contains(&format!("{count} gates run their own"))
+            count == 0 || group.say("policy list").contains(&format!("{count} gates run their own"))
         })
         .await;
         group
@@ -216,4 +216,70 @@ pub async fn overrides_and_baselines() {
         restarted.status().await["gate"]["limit_activity"] == "holding"
     })
     .await;
+}
+
+fn with_etcd(line: &str, url: &str, folder: &Server) -> Output {
+    Command::new(ALSE)
+        .args(line.split(' '))
+        .args(["--etcd", url])
+        .current_dir(folder.folder())
+        .output()
+        .unwrap()
+}
+
+/// Pushes two bundles through `url`, and sees a gate that follows `url` take each.
+async fn assert_policy_arrives(url: &str, etcd: &Server) -> Daemon {
+    let gate = Daemon::deciding(ALSE, &format!("target_p95 = '1s'\netcd = '{url}'")).await;
+    etcd.write("policy.toml", OPEN);
+    for number in [1.0, 2.0] {
+        let pushed = with_etcd("policy push policy.toml", url, etcd);
+        assert!(pushed.status.success(), "{pushed:?}");
+        eventually("the bundle arrives", async || gate.metric("alse_policy_bundle").await == number).await;
+    }
+    gate
+}
+
+pub async fn passwords() {
+    let group = Group::of(0).await;
+    for line in [
+        "user add root:secret",
+        "user grant-role root root",
+        "user add alse:p@ss,word",
+        "role add shop",
+        "role grant-permission shop --prefix=true readwrite /alse/shop/",
+        "user grant-role alse shop",
+        "auth enable",
+    ] {
+        group.etcdctl(&line.split(' ').collect::<Vec<_>>());
+    }
+    let url = |user: &str| format!("http://{user}127.0.0.1:1,{}/shop", group.etcd.url());
+    let gate = assert_policy_arrives(&url("alse:p%40ss%2Cword@"), &group.etcd).await;
+    assert!(!gate.status().await.to_string().contains("word"));
+    for user in ["", "alse:hunter2@"] {
+        let refused = with_etcd("policy list", &url(user), &group.etcd);
+        assert_fails_naming(&refused, &["password is missing or wrong"]);
+        assert!(!String::from_utf8_lossy(&refused.stderr).contains("hunter2"));
+    }
+}
+
+pub async fn failover() {
+    let group = Group::of(1).await;
+    let url = format!("http://127.0.0.1:1,{}/shop", group.etcd.url());
+    // Neither of these reads first, so its first call to the dead member is a write.
+    group.etcd.write("baseline.json", include_str!("../proxy/baseline-v1.json"));
+    for line in ["policy baseline baseline.json", "override block acme --for 1min"] {
+        let output = with_etcd(line, &url, &group.etcd);
+        assert!(output.status.success(), "{output:?}");
+    }
+    group.until_all("alse_overrides", 1.0).await;
+}
+
+pub async fn grpc_proxy() {
+    let etcd = Server::etcd().await;
+    let mut proxy = Server::new(&format!(
+        "etcd grpc-proxy start --endpoints {} --listen-addr 127.0.0.1:{{port}}",
+        etcd.address
+    ));
+    proxy.start().await;
+    assert_policy_arrives(&format!("{}/shop", proxy.url()), &etcd).await;
 }

@@ -19,7 +19,7 @@ use crate::protobuf::{Message, bytes_field, frame, number_field};
 /// A record of each kind, by its key.
 pub const RECORDS: &str = include_str!("v1/stored/etcd.json");
 
-/// Returns its URL, with the fleet `shop`.
+/// Returns its URL, with the group `shop`.
 pub async fn start(records: &'static str) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}/shop", listener.local_addr().unwrap());
@@ -44,20 +44,22 @@ async fn answer(request: Request<Incoming>, records: &str) -> hyper::Result<Resp
         // A watch, which never has news.
         _ => match pending::<Infallible>().await {},
     };
-    let header = bytes_field(1, number_field(3, 1));
+    let header = bytes_field(1, [1, 2, 3, 4].map(|field| number_field(field, 1)).concat());
     let ok = HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
     let message = body(frame(&[header, rest].concat())).with_trailers(ready(Some(Ok(ok))));
     Ok(Response::builder().header("content-type", "application/grpc").body(message.boxed()).unwrap())
 }
 
-/// Last key first, which is the only order that ALSE asks for.
 fn range(request: &Message, records: &str) -> Vec<u8> {
     let records: BTreeMap<String, Value> = serde_json::from_str(records).unwrap();
     let (first, end) = (request.text(1), request.text(2));
-    let wanted =
-        records.iter().rev().filter(|(key, _)| *key == first || (first..end).contains(&key.as_str()));
+    let wanted = records.iter().filter(|(key, _)| *key == first || (first..end).contains(&key.as_str()));
     let pair = |(key, value): (&String, &Value)| {
-        bytes_field(2, [bytes_field(1, key), number_field(3, 1), bytes_field(5, value.to_string())].concat())
+        bytes_field(
+            2,
+            [bytes_field(1, key), number_field(2, 1), number_field(3, 1), bytes_field(5, value.to_string())]
+                .concat(),
+        )
     };
     wanted.flat_map(pair).collect()
 }

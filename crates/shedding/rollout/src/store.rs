@@ -17,7 +17,7 @@ const BASELINE: &str = "control/baseline";
 const OVERRIDES: &str = "control/overrides/";
 const BUNDLES: &str = "bundles";
 const GATES: &str = "gates";
-const LISTED: i64 = 50;
+const LISTED: usize = 50;
 const REMEMBERED: usize = 100;
 
 pub struct PolicyStore(Etcd);

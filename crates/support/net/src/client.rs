@@ -15,7 +15,7 @@ use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::security::identity::{bearer, client_config};
+use crate::security::identity::{bearer, client_config, with_tls};
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const PING_EVERY: Duration = Duration::from_secs(10);
@@ -61,12 +61,24 @@ pub async fn connect(address: impl ToSocketAddrs, name: Option<&str>, alpn: Alpn
 pub fn channel(url: &Url) -> anyhow::Result<Channel> {
     let (host, port) = url.host_str().zip(url.port_or_known_default()).context("the URL has no host")?;
     let (address, name) = (format!("{host}:{port}"), (url.scheme() == "https").then(|| host.to_owned()));
-    let endpoint =
-        Endpoint::from_shared(url.origin().ascii_serialization())?.http2_keep_alive_interval(PING_EVERY);
+    // The connector below adds TLS, so tonic must not.
+    let endpoint = Endpoint::from_shared(format!("http://{address}"))?
+        .origin(url.origin().ascii_serialization().parse()?)
+        .http2_keep_alive_interval(PING_EVERY);
     Ok(endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
         let (address, name) = (address.clone(), name.clone());
         async move { connect(address, name.as_deref(), Alpn::Http2).await.map(TokioIo::new) }
     })))
+}
+
+/// For a library that connects by itself. Unlike a [`channel`], it keeps the client certificate of this moment.
+pub fn endpoint(url: &Url) -> anyhow::Result<Endpoint> {
+    let endpoint =
+        Endpoint::from_shared(url.origin().ascii_serialization())?.http2_keep_alive_interval(PING_EVERY);
+    match url.host_str().filter(|_| url.scheme() == "https") {
+        Some(host) => Ok(with_tls(endpoint, host.trim_matches(['[', ']']))?),
+        None => Ok(endpoint),
+    }
 }
 
 /// Errors leave the URL out, since it may hold a secret.

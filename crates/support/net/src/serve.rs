@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::middleware::from_fn_with_state;
+use futures_util::future::BoxFuture;
 use http::Request;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
@@ -25,29 +26,31 @@ const MAX_STREAMS: u32 = 20_000;
 const PING_EVERY: Duration = Duration::from_secs(30);
 const DRAIN_WITHIN: Duration = Duration::from_secs(5);
 
-pub async fn serve(
+pub fn serve(
     routes: Router,
     listener: TcpListener,
     kind: Listener,
     security: Arc<Security>,
     draining: CancellationToken,
-) {
-    let routes =
-        routes.layer(from_fn_with_state(Arc::clone(&security), middleware::check_access)).with_state(());
-    let (mut acceptor, connections) = (Acceptor::new(listener), GracefulShutdown::new());
-    while let Some(accepted) = draining.run_until_cancelled(acceptor.accept()).await {
-        if let Ok((stream, _)) = accepted {
-            tokio::spawn(serve_connection(
-                stream,
-                security.acceptor(kind),
-                routes.clone(),
-                connections.watcher(),
-            ));
+) -> BoxFuture<'static, ()> {
+    Box::pin(async move {
+        let routes =
+            routes.layer(from_fn_with_state(Arc::clone(&security), middleware::check_access)).with_state(());
+        let (mut acceptor, connections) = (Acceptor::new(listener), GracefulShutdown::new());
+        while let Some(accepted) = draining.run_until_cancelled(acceptor.accept()).await {
+            if let Ok((stream, _)) = accepted {
+                tokio::spawn(serve_connection(
+                    stream,
+                    security.acceptor(kind),
+                    routes.clone(),
+                    connections.watcher(),
+                ));
+            }
         }
-    }
-    drop(acceptor);
-    // Streams of logs and policy never end by themselves.
-    let _ = timeout(DRAIN_WITHIN, connections.shutdown()).await;
+        drop(acceptor);
+        // Streams of logs and policy never end by themselves.
+        let _ = timeout(DRAIN_WITHIN, connections.shutdown()).await;
+    })
 }
 
 async fn serve_connection(

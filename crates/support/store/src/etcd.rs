@@ -1,27 +1,27 @@
-//! The keys of one group of gates in etcd. A call that fails moves the next one to another member.
+//! The keys of one group of gates in etcd.
 
-mod proto {
-    tonic::include_proto!("etcdserverpb");
-}
-
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::error::Error;
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use alse_config::value;
 use alse_config::values::{Name, Url};
 use anyhow::{Context, anyhow};
+use etcdrs::client::{Delete, Put, TransactionCheck, TransactionCheckOp, TransactionOp};
+use etcdrs::{Client, LeaseId, OperationError, Record, Revision, WatchErrorKind};
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
 use tokio_stream::StreamExt;
-use tonic::transport::Channel;
-use tonic::{Response, Status};
 
-use self::proto::{Condition, LeaseRequest, Operation, Put, Span, Transaction, WatchRequest, Watched};
-use self::proto::{kv_client::KvClient, lease_client::LeaseClient, watch_client::WatchClient};
 use crate::Format;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
+/// Under `TIMEOUT`, so that a write to a member that has vanished is known not to have been sent.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ANSWER_BYTES: usize = 64 << 20;
-const DESCENDING: i32 = 2;
-const LAST_CHANGE: i32 = 2;
+/// All that etcd says to a caller who has not logged in.
+const NOT_LOGGED_IN: &str = "etcdserver: user name is empty";
 
 value!(
     Cluster((Vec<reqwest::Url>, String)),
@@ -31,13 +31,15 @@ value!(
             text.split(',').map(|url| Some(url.parse::<Url>().ok()?.0)).collect::<Option<_>>()?;
         let name = urls.iter().map(|url| url.path().trim_matches('/')).find(|name| !name.is_empty());
         let Name(name) = name.unwrap_or("default").parse().ok()?;
-        urls.iter().all(|url| url.username().is_empty() && url.password().is_none()).then_some((urls, name))
+        Some((urls, name))
     }
 );
 
 pub struct Etcd {
-    members: Vec<Channel>,
-    turn: AtomicUsize,
+    /// They may hold a password.
+    urls: Vec<reqwest::Url>,
+    /// The member in use, counted on past the last, and its client.
+    member: Mutex<(usize, Client)>,
     prefix: String,
 }
 
@@ -54,6 +56,12 @@ pub enum Write {
     Delete(String),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Repeat {
+    Always,
+    IfUnsent,
+}
+
 impl Entry {
     pub fn decode<T: Format>(&self) -> anyhow::Result<T> {
         T::decode(&self.value).with_context(|| format!("cannot read {} in etcd", self.key))
@@ -63,119 +71,163 @@ impl Entry {
 impl Etcd {
     /// Must be called on a tokio runtime. It connects when it is first used.
     pub fn new(Cluster((urls, name)): &Cluster) -> anyhow::Result<Self> {
-        let members = urls.iter().map(alse_net::client::channel).collect::<Result<_, _>>()?;
-        Ok(Self { members, turn: AtomicUsize::new(0), prefix: format!("/alse/{name}/") })
+        Ok(Self {
+            urls: urls.clone(),
+            member: (0, client(urls, 0)?).into(),
+            prefix: format!("/alse/{name}/"),
+        })
     }
 
     pub async fn get(&self, key: &str) -> anyhow::Result<Option<Entry>> {
-        Ok(self.range(Span { key: self.key(key), ..Span::default() }).await?.0.pop())
+        let answer = self.call(Repeat::Always, |client| client.get(self.key(key)).into_future()).await?;
+        Ok(answer.into_record().map(|record| self.entry(&record)))
     }
 
-    /// The last `most` under a folder, last first, or all for 0. Also the revision that they are as of.
-    pub async fn list(&self, folder: &str, most: i64) -> anyhow::Result<(Vec<Entry>, i64)> {
-        let [key, end] = self.bounds(folder);
-        self.range(Span { key, end, limit: most, order: DESCENDING }).await
+    /// The last `max` under a folder, last first, or all for 0. Also the revision that they are as of.
+    pub async fn list(&self, folder: &str, max: usize) -> anyhow::Result<(Vec<Entry>, i64)> {
+        // `0` comes next after `/`.
+        let [first, end] = &["/", "0"].map(|last| self.key(&[folder, last].concat()).into_bytes());
+        let read = |client: Client| async move {
+            let mut first = first.clone();
+            if max > 0 {
+                let listing = client.list(first.clone()..end.clone()).keys_only().await?;
+                let keys: Vec<_> = listing.into_stream().collect::<Result<_, _>>().await?;
+                first = keys.iter().nth_back(max - 1).map_or(first, |found| found.key().to_vec());
+            }
+            let listing = client.list(first..end.clone()).await?;
+            let revision = listing.revision().get();
+            listing.into_stream().collect::<Result<Vec<_>, _>>().await.map(|records| (records, revision))
+        };
+        let (records, revision) = self.call(Repeat::Always, read).await?;
+        Ok((records.iter().rev().map(|record| self.entry(record)).collect(), revision))
     }
 
     /// Makes all the `writes` if each key `expected` is still at its revision, which is 0 for an absent one. Returns
     /// the new revision, or None if one was not.
     pub async fn commit(&self, expected: &[(&str, i64)], writes: Vec<Write>) -> anyhow::Result<Option<i64>> {
-        let condition = |&(key, revision): &(&str, i64)| Condition {
-            target: LAST_CHANGE,
-            key: self.key(key),
-            revision: Some(revision),
+        let check = |&(key, revision): &(&str, i64)| match Revision::new(revision) {
+            Some(at) => TransactionCheck::modified_revision(self.key(key), TransactionCheckOp::Equal, at),
+            None => TransactionCheck::not_present(self.key(key)),
         };
-        let operation = |write| match write {
-            Write::Put(key, value, lease) => {
-                Operation { put: Some(Put { key: self.key(&key), value, lease }), delete: None }
+        let operation = |write: &Write| -> TransactionOp {
+            match write {
+                Write::Put(key, value, lease) => {
+                    let put = Put::new(self.key(key)).value(&value[..]);
+                    LeaseId::new(*lease).into_iter().fold(put, Put::lease).into()
+                }
+                Write::Delete(key) => Delete::new(self.key(key)).into(),
             }
-            Write::Delete(key) => {
-                Operation { put: None, delete: Some(Span { key: self.key(&key), ..Span::default() }) }
-            }
         };
-        let transaction = Transaction {
-            conditions: expected.iter().map(condition).collect(),
-            operations: writes.into_iter().map(operation).collect(),
+        let commit = |client: Client| {
+            client
+                .transaction()
+                .when(expected.iter().map(check))
+                .and_then(writes.iter().map(operation))
+                .commit()
         };
-        let outcome = self.call(KvClient::new(self.member()).txn(transaction)).await?;
-        Ok(outcome.succeeded.then(|| outcome.header.unwrap_or_default().revision))
+        let outcome = self.call(Repeat::IfUnsent, commit).await?;
+        Ok(outcome.succeeded().then(|| outcome.revision().get()))
     }
 
     /// Keys that are put with it vanish after `time`.
     pub async fn lease(&self, time: Duration) -> anyhow::Result<i64> {
-        Ok(self
-            .call(
-                LeaseClient::new(self.member())
-                    .lease_grant(LeaseRequest { seconds: time.as_secs() as i64 + 1 }),
-            )
-            .await?
-            .id)
+        let ttl = Duration::from_secs(time.as_secs() + 1);
+        let granted = self.call(Repeat::Always, |client| client.grant_lease().ttl(ttl).into_future()).await?;
+        Ok(granted.lease_id.get())
     }
 
     /// Returns when `folder` may have changed since `revision`, which includes that its history was compacted away.
     pub async fn until_changed(&self, folder: &str, revision: i64) -> anyhow::Result<()> {
-        let [key, end] = self.bounds(folder);
-        let request = WatchRequest { create: Some(Watched { key, end, first_revision: revision + 1 }) };
-        let mut news = self
-            .call(
-                WatchClient::new(self.member())
-                    .watch(tokio_stream::once(request).chain(tokio_stream::pending())),
-            )
-            .await?;
-        while news
-            .message()
-            .await
-            .map_err(|status| self.fail(&status))?
-            .is_some_and(|news| news.created && !news.cancelled)
-        {}
+        let (turn, client) = self.member.lock().clone();
+        let next = Revision::new(revision + 1).context("the revision is negative")?;
+        // The library panics on an event of watch 0, which is what etcd's gRPC proxy calls a stream's first watch.
+        let watches = client.watch().key(self.key("never-written"));
+        let mut events = watches.prefix(self.key(folder) + "/").start_revision(next).start();
+        match without_panic(events.next()).await? {
+            Some(Err(error)) if error.kind() != WatchErrorKind::Compacted => {
+                self.leave(turn)?;
+                Err(describe(&error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Tries each member once. The library's own retries have no pause, and would take a core while etcd is down.
+    async fn call<T, E: OperationError, F: Future<Output = Result<T, E>>>(
+        &self,
+        repeat: Repeat,
+        call: impl Fn(Client) -> F,
+    ) -> anyhow::Result<T> {
+        let mut members_left = self.urls.len();
+        loop {
+            let (turn, client) = self.member.lock().clone();
+            let (failure, is_unsent) = match tokio::time::timeout(TIMEOUT, without_panic(call(client))).await
+            {
+                Ok(Ok(Ok(answer))) => return Ok(answer),
+                Ok(Ok(Err(error))) => (describe(&error), is_unsent(&error)),
+                Ok(Err(malformed)) => (malformed, false),
+                Err(_) => (anyhow!("etcd: no answer in 3 s"), false),
+            };
+            self.leave(turn)?;
+            members_left -= 1;
+            if members_left == 0 || !(is_unsent || repeat == Repeat::Always) {
+                return Err(failure);
+            }
+        }
+    }
+
+    /// Moves to the next member, unless another call has. The new client also takes up a renewed certificate.
+    fn leave(&self, failed_turn: usize) -> anyhow::Result<()> {
+        let mut member = self.member.lock();
+        if member.0 == failed_turn {
+            *member = (failed_turn + 1, client(&self.urls, failed_turn + 1)?);
+        }
         Ok(())
     }
 
-    async fn range(&self, span: Span) -> anyhow::Result<(Vec<Entry>, i64)> {
-        let read = async || {
-            self.call(
-                KvClient::new(self.member()).max_decoding_message_size(MAX_ANSWER_BYTES).range(span.clone()),
-            )
-            .await
-        };
-        let mut listing = read().await;
-        for _ in 1..self.members.len() {
-            if listing.is_err() {
-                listing = read().await;
-            }
+    fn key(&self, key: &str) -> String {
+        [&self.prefix, key].concat()
+    }
+
+    fn entry(&self, record: &Record) -> Entry {
+        let key = record.key().strip_prefix(self.prefix.as_bytes()).unwrap_or_default();
+        Entry {
+            key: String::from_utf8_lossy(key).into(),
+            value: record.value().to_vec(),
+            revision: record.metadata().modified_revision.get(),
         }
-        let listing = listing?;
-        let entries = listing.pairs.into_iter().map(|pair| {
-            let key =
-                String::from_utf8_lossy(pair.key.strip_prefix(self.prefix.as_bytes()).unwrap_or_default())
-                    .into();
-            Entry { key, value: pair.value, revision: pair.revision }
-        });
-        Ok((entries.collect(), listing.header.unwrap_or_default().revision))
     }
+}
 
-    async fn call<T>(&self, call: impl Future<Output = Result<Response<T>, Status>>) -> anyhow::Result<T> {
-        let answer = tokio::time::timeout(TIMEOUT, call)
-            .await
-            .unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer in 3 s")));
-        answer.map(Response::into_inner).map_err(|status| self.fail(&status))
+/// A user and password in any URL are for all members.
+fn client(urls: &[reqwest::Url], turn: usize) -> anyhow::Result<Client> {
+    let endpoint = alse_net::client::endpoint(&urls[turn % urls.len()])?.connect_timeout(CONNECT_TIMEOUT);
+    let mut builder =
+        Client::builder().add_endpoint(endpoint).retry_never().max_response_size(MAX_ANSWER_BYTES);
+    if let Some(url) = urls.iter().find(|url| !url.username().is_empty()) {
+        let [user, password] = [url.username(), url.password().unwrap_or_default()]
+            .map(|text| percent_decode_str(text).decode_utf8_lossy());
+        builder = builder.credentials(user, password);
     }
+    Ok(builder.build()?)
+}
 
-    fn fail(&self, status: &Status) -> anyhow::Error {
-        self.turn.fetch_add(1, Relaxed);
-        anyhow!("etcd: {}", status.message())
-    }
+/// The library panics on an answer that etcd itself would not give, and that must not end the task that asked.
+async fn without_panic<T>(call: impl Future<Output = T>) -> anyhow::Result<T> {
+    AssertUnwindSafe(call).catch_unwind().await.map_err(|_| anyhow!("etcd: the answer is malformed"))
+}
 
-    fn member(&self) -> Channel {
-        self.members[self.turn.load(Relaxed) % self.members.len()].clone()
+fn describe(error: &impl OperationError) -> anyhow::Error {
+    match error.grpc_status().map(tonic::Status::message) {
+        Some(NOT_LOGGED_IN) => {
+            anyhow!("etcd: the user or password is missing or wrong: give USER:PASSWORD@ in its URL")
+        }
+        Some(message) => anyhow!("etcd: {message}"),
+        None => anyhow!("etcd: {error}"),
     }
+}
 
-    fn key(&self, key: &str) -> Vec<u8> {
-        [&self.prefix, key].concat().into()
-    }
-
-    /// `0` comes next after `/`.
-    fn bounds(&self, folder: &str) -> [Vec<u8>; 2] {
-        ["/", "0"].map(|last| self.key(&[folder, last].concat()))
-    }
+fn is_unsent(error: &impl OperationError) -> bool {
+    let first = error.grpc_status().and_then(Error::source);
+    std::iter::successors(first, |&cause| cause.source()).any(|cause| cause.is::<tonic::ConnectError>())
 }

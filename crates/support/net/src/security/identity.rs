@@ -16,6 +16,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
 use rustls_platform_verifier::Verifier;
+use tonic::transport::{self, ClientTlsConfig, Endpoint};
+
+use super::secrets::{read_text, read_token};
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is the provider that kube uses")]
 pub(super) static PROVIDER: LazyLock<Arc<CryptoProvider>> =
@@ -49,6 +52,8 @@ pub struct CredentialFlags {
 pub(super) struct Identity {
     pub authorities: Vec<CertificateDer<'static>>,
     pub key: Option<Arc<CertifiedKey>>,
+    /// The certificate and key again, in the form that tonic takes.
+    pem: Option<transport::Identity>,
     token: Option<String>,
     /// The system's roots take a megabyte, so they are read only when needed.
     verifier: OnceLock<Result<Verifier, Error>>,
@@ -65,33 +70,33 @@ impl CredentialFlags {
 
 impl Identity {
     pub fn read(files: &Files, token_file: Option<&Path>) -> anyhow::Result<Self> {
-        let key = match (&files.cert, &files.key) {
-            (None, None) => None,
+        let (key, pem) = match (&files.cert, &files.key) {
+            (None, None) => (None, None),
             (Some(cert), Some(key)) => {
+                let [key_text, cert_text] = [read_text(key)?, read_text(cert)?];
                 // The parser's error may quote the key.
-                let private = PrivateKeyDer::from_pem_slice(super::secrets::read_text(key)?.as_bytes()).ok();
+                let private = PrivateKeyDer::from_pem_slice(key_text.as_bytes()).ok();
                 let private = private.with_context(|| {
                     format!("{} has no private key in PEM, without a password", key.display())
                 })?;
-                let pair = CertifiedKey::from_der(certificates(cert)?, private, &PROVIDER);
-                Some(
-                    pair.with_context(|| format!("{} does not go with {}", key.display(), cert.display()))?
-                        .into(),
-                )
+                let pair = CertifiedKey::from_der(certificates(cert, &cert_text)?, private, &PROVIDER)
+                    .with_context(|| format!("{} does not go with {}", key.display(), cert.display()))?;
+                (Some(pair.into()), Some(transport::Identity::from_pem(cert_text, key_text)))
             }
             _ => bail!("give both cert and key, or neither"),
         };
+        let authorities = files.ca.as_deref().map(|path| certificates(path, &read_text(path)?));
         Ok(Self {
-            authorities: files.ca.as_deref().map(certificates).transpose()?.unwrap_or_default(),
+            authorities: authorities.transpose()?.unwrap_or_default(),
             key,
-            token: token_file.map(super::secrets::read_token).transpose()?,
+            pem,
+            token: token_file.map(read_token).transpose()?,
             verifier: OnceLock::new(),
         })
     }
 }
 
-fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let text = super::secrets::read_text(path)?;
+fn certificates(path: &Path, text: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let found: Vec<_> =
         CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<_, _>>().unwrap_or_default();
     ensure!(!found.is_empty(), "{} has no certificate in PEM, or a damaged one", path.display());
@@ -118,6 +123,12 @@ pub fn client_config(protocols: &[&str]) -> ClientConfig {
         .with_client_cert_resolver(Arc::new(Current));
     config.alpn_protocols = protocols.iter().map(|&protocol| protocol.into()).collect();
     config
+}
+
+pub(crate) fn with_tls(endpoint: Endpoint, host: &str) -> Result<Endpoint, transport::Error> {
+    let tls = ClientTlsConfig::new().domain_name(host).assume_http2(true);
+    let tls = CURRENT.load().pem.clone().into_iter().fold(tls, ClientTlsConfig::identity);
+    endpoint.tls_config_with_verifier(tls, Arc::new(Current))
 }
 
 impl ResolvesClientCert for Current {
