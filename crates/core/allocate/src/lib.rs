@@ -1,11 +1,12 @@
-//! Shares a pool of replicas between regions. Internal: no stability promise. `docs/guides/share-a-pool.md` explains the method.
+//! Shares a pool of replicas between regions. Internal: no stability promise.
+//! `docs/concepts/regions.md` explains the method.
 //!
 //! A grant cannot be taken back, only left to expire. So a region is counted as holding its largest grant that may
 //! still be in force, and others get only what nobody holds.
 
 use std::collections::VecDeque;
 
-use alse_control::fair_level;
+use alse_control::{RateLimit, fair_level};
 
 /// A grant lasts this many periods.
 pub const GRANT_PERIODS: usize = 3;
@@ -77,18 +78,18 @@ impl Allocator {
         let last: Vec<u32> = self.grants.iter().map(|grants| grants[0]).collect();
         let is_tight = (0..claims.len()).any(|index| last[index] < soon[index].min(targets[index]));
         let is_oversubscribed = last.iter().sum::<u32>() > size;
-        let steadied = |index: usize| {
+        let stabilized = |index: usize| {
             let (last, target, needed) = (last[index], targets[index], soon[index].min(targets[index]));
-            let step = (max_step * f64::from(last)).ceil() as u32;
+            let step = (max_step * f64::from(last)).ceil();
             let is_close = f64::from(last.abs_diff(target)) <= deadband * f64::from(last);
             if is_close && !is_tight {
                 last.min(claims[index].max)
             } else {
-                target.clamp(last - step, last + step).max(needed)
+                RateLimit { max_rise: step, max_fall: step }.step_count(last, target).max(needed)
             }
         };
         let wanted: Vec<u32> =
-            if is_oversubscribed { targets.clone() } else { (0..claims.len()).map(steadied).collect() };
+            if is_oversubscribed { targets.clone() } else { (0..claims.len()).map(stabilized).collect() };
         self.due = targets.iter().zip(&now).map(|(&target, &now)| target.min(now)).collect();
 
         self.grants.iter_mut().for_each(|grants| grants.truncate(GRANT_PERIODS));

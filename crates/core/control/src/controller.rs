@@ -48,9 +48,9 @@ impl Controller {
                 self.output.max(feed_forward + self.integral)
             }
         };
-        let Tuning { min, max, max_rise, max_fall, damping, .. } = self.tuning;
+        let Tuning { min, max, rate_limit, damping, .. } = self.tuning;
         let change = blend(dt, damping) * (wanted.clamp(min, max) - self.output);
-        self.output += change.clamp(-max_fall * dt.as_secs_f64(), max_rise * dt.as_secs_f64());
+        self.output += rate_limit.allow(change, dt.as_secs_f64());
         self.output
     }
 
@@ -107,7 +107,7 @@ impl Controller {
         let derivative = tuning.derivative.map_or(0.0, |part| part.kd * self.derivative.update(dt, smoothed));
         let trend = tuning
             .trend
-            .map_or(0.0, |part| (part.gain * self.trend.update(dt, smoothed)).clamp(0.0, part.most));
+            .map_or(0.0, |part| (part.gain * self.trend.update(dt, smoothed)).clamp(0.0, part.max));
         let direct = feed_forward + gain * (tuning.kp * error + derivative) + trend;
 
         if std::mem::take(&mut self.is_taking_over) {

@@ -19,6 +19,10 @@ impl Ewma {
         Self { tau, value: None }
     }
 
+    pub fn starting_at(value: f64, tau: Duration) -> Self {
+        Self { tau, value: Some(value) }
+    }
+
     /// Takes a finite `sample` that stands for the last `dt`, and returns the new average.
     pub fn update(&mut self, dt: Duration, sample: f64) -> f64 {
         let value = self.value.get_or_insert(sample);

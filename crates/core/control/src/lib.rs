@@ -1,4 +1,5 @@
-//! The control block that every ALSE loop is built from. Internal: no stability promise.
+//! The control block: a feedback controller, and the parts that loops also use alone. Internal: no stability
+//! promise.
 //!
 //! Error has no unit and is positive when overloaded. Smoothing and damping are time constants, so a
 //! changed tick retunes nothing. A signal that is missing or not a number is unknown, never zero.
@@ -10,6 +11,7 @@ mod fairness;
 mod histogram;
 mod hysteresis;
 mod oscillation;
+mod rate_limit;
 mod tuning;
 mod window;
 
@@ -20,6 +22,7 @@ pub use fairness::fair_level;
 pub use histogram::Histogram;
 pub use hysteresis::Hysteresis;
 pub use oscillation::OscillationGuard;
+pub use rate_limit::RateLimit;
 pub use tuning::{AntiWindup, Derivative, Trend, Tuning};
 pub use window::WindowedPercentile;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::OscillationGuard;
+use crate::{OscillationGuard, RateLimit};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
@@ -20,10 +20,8 @@ pub struct Tuning {
     pub damping: Duration,
     pub min: f64,
     pub max: f64,
-    /// The most that the output may rise in a second.
-    pub max_rise: f64,
-    /// The most that the output may fall in a second.
-    pub max_fall: f64,
+    /// For each second.
+    pub rate_limit: RateLimit,
     pub anti_windup: AntiWindup,
     pub oscillation: Option<OscillationGuard>,
 }
@@ -40,8 +38,7 @@ impl Default for Tuning {
             damping: Duration::ZERO,
             min: 0.0,
             max: 1.0,
-            max_rise: f64::INFINITY,
-            max_fall: f64::INFINITY,
+            rate_limit: RateLimit::default(),
             anti_windup: AntiWindup::default(),
             oscillation: None,
         }
@@ -61,7 +58,7 @@ pub struct Trend {
     /// Output per unit of error per second.
     pub gain: f64,
     pub over: Duration,
-    pub most: f64,
+    pub max: f64,
 }
 
 #[derive(Clone, Copy, Debug)]

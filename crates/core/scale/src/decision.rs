@@ -75,7 +75,10 @@ impl fmt::Display for Reason {
         match *self {
             Self::Forecast { peak, capacity, expects_burst } => {
                 let what = if expects_burst { "A recurring burst" } else { "Demand" };
-                write!(f, "{what} is forecast to peak at {peak:.1}, and this size carries {capacity:.1}.")
+                write!(
+                    f,
+                    "{what} is forecast to peak at {peak:.1}, and this many replicas can serve {capacity:.1}."
+                )
             }
             Self::Demand { offered } => {
                 write!(f, "Demand is {offered:.1} now, more than the forecast covers.")
@@ -86,21 +89,21 @@ impl fmt::Display for Reason {
                 100.0 * shed / offered
             ),
             Self::NotArriving { ready } => {
-                write!(f, "Only {ready} are ready: the rest were ordered long ago and have not come.")
+                write!(f, "Only {ready} replicas are ready. The rest should have started by now.")
             }
             Self::Easing { wanted } => {
-                write!(f, "{wanted} would do, and the fleet goes part of the way there.")
+                write!(f, "Demand needs {wanted}. Scaling down in steps, in case it returns.")
             }
             Self::Latency => f.write_str("The target is being missed at a load that used to be safe."),
             Self::Unready => f.write_str("Most replicas are not ready, which may be overload."),
-            Self::GrowthCapped => {
-                f.write_str("Refused demand may include retries, so the fleet grows at most 4x at a time.")
-            }
+            Self::GrowthCapped => f.write_str(
+                "Requests are being refused. Growth is capped at 4x a step, since some may be retries.",
+            ),
             Self::NotWorthChanging { wanted } => {
-                write!(f, "{wanted} would be a little better, but a change is not yet worth making.")
+                write!(f, "The best size is {wanted}, but the gain is too small to resize yet.")
             }
             Self::Gap => f.write_str("Demand, latency or the ready count is missing, so nothing shrinks."),
-            Self::JustStarted => f.write_str("Too little has been seen yet to shrink the fleet."),
+            Self::JustStarted => f.write_str("Not scaling down yet, because the scaler started recently."),
             Self::Surge => {
                 f.write_str("Demand has just jumped and is still up, so the fleet does not shrink yet.")
             }
@@ -111,7 +114,7 @@ impl fmt::Display for Reason {
             Self::Scheduled => f.write_str("A schedule calls for this many."),
             Self::Claimed { need } => write!(
                 f,
-                "The quota is running short, and {need} will be needed soon, so they are taken now."
+                "Scaling up early: {need} replicas will be needed soon, and the quota is nearly used."
             ),
             Self::AtQuota { wanted } => write!(f, "{wanted} are wanted, but the quota has room for no more."),
             Self::AtGrant { wanted } => {

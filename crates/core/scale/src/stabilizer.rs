@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use alse_control::{Controller, Tuning};
+use alse_control::{Controller, RateLimit, Tuning};
 
 use crate::settings::MINUTE;
 
@@ -42,6 +42,7 @@ impl Stabilizer {
             return current;
         }
         *self = Self::new();
-        (wanted + (current - wanted) / ONE_KEPT_IN).max((f64::from(current) * (1.0 - MAX_FALL)) as u32)
+        let limit = RateLimit { max_fall: MAX_FALL * f64::from(current), ..RateLimit::default() };
+        limit.step_count(current, wanted + (current - wanted) / ONE_KEPT_IN)
     }
 }

@@ -104,7 +104,7 @@ impl Scenario {
             replicas: self.autoscaling.as_ref().map(|setup| Replicas::new(setup, self.shedder.target)),
             governed: self
                 .signal
-                .map(|signal| Governed::new(signal, self.shedder.target.latency.as_secs_f64())),
+                .map(|signal| Governed::new(signal, self.shedder.target.latency.as_secs_f64(), self.seed)),
             decisions: Inbox::default(),
             prober: None,
             steered: None,

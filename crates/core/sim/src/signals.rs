@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use alse_shed::governor::{Allowance, Governor, Level, Settings, Traffic};
+use rand::{Rng, SeedableRng, rngs::SmallRng};
+use rand_distr::StandardNormal;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Measure {
@@ -20,7 +22,11 @@ pub struct Signal {
     pub tick: f64,
     pub delay: f64,
     pub window: f64,
-    pub derivative: bool,
+    /// Each reading is multiplied by log-normal noise with this spread.
+    pub noise: f64,
+    /// The share of readings that are ten times too low or too high.
+    pub outliers: f64,
+    pub settings: Settings,
     /// The signal, or the whole governor, dies at this time.
     pub silent_from: f64,
     pub frozen_from: f64,
@@ -34,7 +40,9 @@ impl Signal {
             tick: 1.0,
             delay,
             window: 1.0,
-            derivative: false,
+            noise: 0.0,
+            outliers: 0.0,
+            settings: Settings::default(),
             silent_from,
             frozen_from,
         }
@@ -44,16 +52,16 @@ impl Signal {
 pub(crate) struct Governed {
     pub signal: Signal,
     governor: Governor,
+    rng: SmallRng,
     /// Each with its time.
     latencies: VecDeque<(f64, f64)>,
     utilisations: VecDeque<(f64, f64)>,
 }
 
 impl Governed {
-    pub fn new(signal: Signal, target: f64) -> Self {
-        let governor =
-            Governor::new(Settings { target, surge: Governor::DEFAULT_SURGE, derivative: signal.derivative });
-        Self { signal, governor, latencies: VecDeque::new(), utilisations: VecDeque::new() }
+    pub fn new(signal: Signal, target: f64, seed: u64) -> Self {
+        let (governor, rng) = (Governor::new(signal.settings, target), SmallRng::seed_from_u64(!seed));
+        Self { signal, governor, rng, latencies: VecDeque::new(), utilisations: VecDeque::new() }
     }
 
     pub fn time(&mut self, now: f64, latency: f64) {
@@ -62,7 +70,10 @@ impl Governed {
 
     pub fn step(&mut self, now: f64, traffic: Traffic, utilisation: f64) -> Option<Allowance> {
         self.utilisations.push_back((now, utilisation));
-        let Signal { measure, tick, delay, window, silent_from, .. } = self.signal;
+        let Signal { measure, tick, delay, window, noise, outliers, silent_from, .. } = self.signal;
+        let outlier =
+            if self.rng.random_bool(outliers) { [0.1, 10.0][self.rng.random_range(0..2)] } else { 1.0 };
+        let error = outlier * (noise * self.rng.sample::<f64, _>(StandardNormal)).exp();
         let level = |samples: &mut VecDeque<(f64, f64)>, quantile: f64, target: f64| {
             samples.retain(|&(time, _)| time > now - delay - window);
             let mut seen: Vec<f64> =
@@ -70,15 +81,13 @@ impl Governed {
             seen.sort_by(f64::total_cmp);
             let value = seen.get((quantile * seen.len() as f64) as usize);
             if now < silent_from {
-                value.map_or(Level::Held, |value| Level::Fresh(value / target))
+                value.map_or(Level::Held, |value| Level::Fresh(error * value / target))
             } else {
                 Level::Absent
             }
         };
         let (latency, pressure) = match measure {
-            Measure::Latency => {
-                (level(&mut self.latencies, 0.95, self.governor.settings.target), Level::Absent)
-            }
+            Measure::Latency => (level(&mut self.latencies, 0.95, self.governor.target), Level::Absent),
             Measure::Utilisation(target) => (Level::Absent, level(&mut self.utilisations, 0.5, target)),
         };
         self.governor

@@ -1,5 +1,6 @@
 //! A gate that sees no request finish, and has only late signals.
 
+use alse_shed::governor::Settings;
 use alse_shed::{Priority, TenantLimits};
 use alse_sim::{Clients, Measure, Phase, Report, Scenario, Signal, Work};
 
@@ -21,7 +22,8 @@ fn run(signal: Signal, seed: u64, phases: impl Into<Vec<Phase>>) -> Report {
 }
 
 fn utilisation(derivative: bool) -> Signal {
-    Signal { measure: Measure::Utilisation(0.8), derivative, ..Signal::late_by(2.0) }
+    let settings = Settings { derivative, ..Settings::default() };
+    Signal { measure: Measure::Utilisation(0.8), settings, ..Signal::late_by(2.0) }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use alse_shed::Reason;
-use alse_shed::governor::{self, Allowance, Bound, Governor, Level, Traffic};
+use alse_shed::governor::{Allowance, Bound, Governor, Level, Traffic};
 use serde::Serialize;
 use tracing::{info, warn};
 
@@ -37,7 +37,7 @@ impl Governing {
     pub fn new(settings: &Settings) -> Self {
         let (contract, allowance, offered, status, last_tick) = Default::default();
         Self {
-            governor: Governor::new(loop_settings(settings)),
+            governor: Governor::new(settings.governor, latency_target(settings)),
             contract,
             allowance,
             offered,
@@ -51,16 +51,15 @@ impl Governing {
         let allowed_per_second = allowed.map(|(rate, _)| rate);
         match &binding {
             same if *same == self.status.binding => {}
-            Some(signal) => warn!(signal, allowed_per_second, "a signal binds"),
-            None => info!("no signal binds"),
+            Some(signal) => warn!(signal, allowed_per_second, "shedding because a signal is over its target"),
+            None => info!("no signal is limiting traffic"),
         }
         self.status = Status { binding, allowed_per_second, contracts };
     }
 }
 
-fn loop_settings(settings: &Settings) -> governor::Settings {
-    let target = settings.signals.iter().find(|signal| signal.is_latency).map_or(1.0, |signal| signal.target);
-    governor::Settings { target, surge: settings.surge, derivative: settings.derivative }
+fn latency_target(settings: &Settings) -> f64 {
+    settings.signals.iter().find(|signal| signal.is_latency).map_or(1.0, |signal| signal.target)
 }
 
 pub(crate) async fn govern(signals: Signals, tick: Duration) {
@@ -104,7 +103,8 @@ impl Signals {
         };
         let [latency, pressure] = [worst(true), worst(false)];
         let level = |worst: Option<&(_, _, Level)>| worst.map_or(Level::Absent, |&(.., level)| level);
-        governing.governor.settings = loop_settings(&settings);
+        (governing.governor.settings, governing.governor.target) =
+            (settings.governor, latency_target(&settings));
         let by_signal = governing.governor.step(dt, traffic, level(latency), level(pressure)).and_then(
             |(allowance, bound)| {
                 Some((allowance, if bound == Bound::Latency { latency } else { pressure }?.0.name.clone()))

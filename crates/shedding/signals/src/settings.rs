@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use alse_shed::governor;
 use ipnet::IpNet;
 use reqwest::Url;
 
@@ -11,8 +12,7 @@ use reqwest::Url;
 pub struct Settings {
     pub signals: Vec<Signal>,
     pub tick: Duration,
-    pub surge: f64,
-    pub derivative: bool,
+    pub governor: governor::Settings,
     /// A gate whose ratio to take, in place of signals of its own.
     pub follow: Option<Url>,
     /// Who may push, grant and follow, beside loopback.

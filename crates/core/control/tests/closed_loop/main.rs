@@ -5,7 +5,7 @@ mod plant;
 use std::time::Duration;
 
 use alse_control::{
-    AntiWindup, Controller, Derivative, Histogram, Hysteresis, OscillationGuard, Trend, Tuning,
+    AntiWindup, Controller, Derivative, Histogram, Hysteresis, OscillationGuard, RateLimit, Trend, Tuning,
     WindowedPercentile, relative_error,
 };
 use plant::{PLANT, Plant, Run};
@@ -73,7 +73,7 @@ fn a_windowed_percentile_holds_the_tail_where_single_readings_hold_the_middle() 
 fn the_trend_bias_meets_a_ramp_earlier() {
     let plant = Plant { load: |time| (time - 50.0).clamp(0.0, 8.0) / 10.0, ..PLANT };
     let gentle = Tuning { kp: 0.5, ki: 0.1, ..pi() };
-    let biased = Tuning { trend: Some(Trend { gain: 6.0, over: 4 * SECOND, most: 0.2 }), ..gentle };
+    let biased = Tuning { trend: Some(Trend { gain: 6.0, over: 4 * SECOND, max: 0.2 }), ..gentle };
     assert_needed(plant.run(biased), plant.run(gentle), 0.34, |run| run.peak(50.0..80.0, |step| step.error));
 }
 
@@ -96,7 +96,7 @@ fn the_rate_limit_rides_out_a_false_reading() {
     let glitch = |time: f64, reading| Some(if (100.0..100.5).contains(&time) { -1.0 } else { reading });
     let plant = Plant { sensor: glitch, noise: 0.005, ..PLANT };
     let gentle = Tuning { ki: 0.1, ..pi() };
-    let limited = plant.run(Tuning { max_fall: 0.1, max_rise: 0.5, ..gentle });
+    let limited = plant.run(Tuning { rate_limit: RateLimit { max_fall: 0.1, max_rise: 0.5 }, ..gentle });
     assert!(limited.moves(0.0..300.0).all(|change| (-0.0101..0.0501).contains(&change)));
     assert_needed(limited, plant.run(gentle), 0.06, |run| run.worst_error(99.0..120.0));
 }

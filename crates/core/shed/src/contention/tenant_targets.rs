@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use alse_control::{Controller, Tuning};
+use alse_control::{Controller, Ewma, Tuning};
 
 use crate::{LruMap, Percentile, Permit, Tenant};
 
@@ -16,7 +16,8 @@ const STEP: Duration = Duration::from_secs(1);
 /// The share of the misses that the percentile allows which is aimed for.
 const AIM: f64 = 0.7;
 const WORST_ERROR: f64 = 4.0;
-const LATENESS_MEMORY: f64 = 0.9;
+/// Each step has a tenth of the weight.
+const LATENESS_SMOOTHING: Duration = Duration::from_millis(9_491);
 
 #[derive(Debug)]
 pub(crate) struct TenantTargets {
@@ -32,7 +33,7 @@ struct TenantTarget {
     late: f64,
     /// Those that the service alone made late, and their running share.
     late_anyway: f64,
-    hopeless: f64,
+    unavoidable: Ewma,
 }
 
 impl TenantTargets {
@@ -45,30 +46,23 @@ impl TenantTargets {
     }
 
     pub fn share_of_wait(&self, tenant: Tenant) -> f64 {
-        self.tenants
-            .get(tenant.share.into())
-            .map_or(1.0, |tenant_target| 1.0 - tenant_target.controller.output())
+        self.tenants.get(tenant.share.into()).map_or(1.0, |tenant| 1.0 - tenant.controller.output())
     }
 
     pub fn note(&mut self, permit: &Permit, held: Duration) {
         let Some(target) = permit.target() else { return };
-        let tenant_target = self.tenants.entry(permit.tenant.share.into(), TenantTarget::new);
-        tenant_target.answers += 1.0;
-        tenant_target.late += f64::from(permit.waited + held > target);
-        tenant_target.late_anyway += f64::from(held > target);
-        if tenant_target.answers * self.allowed >= LATE_A_STEP {
-            let [late, late_anyway] =
-                [tenant_target.late, tenant_target.late_anyway].map(|count| count / tenant_target.answers);
-            tenant_target.hopeless =
-                LATENESS_MEMORY * tenant_target.hopeless + (1.0 - LATENESS_MEMORY) * late_anyway;
+        let tenant = self.tenants.entry(permit.tenant.share.into(), TenantTarget::new);
+        tenant.answers += 1.0;
+        tenant.late += f64::from(permit.waited + held > target);
+        tenant.late_anyway += f64::from(held > target);
+        if tenant.answers * self.allowed >= LATE_A_STEP {
+            let [late, late_anyway] = [tenant.late, tenant.late_anyway].map(|count| count / tenant.answers);
+            let unavoidable = tenant.unavoidable.update(STEP, late_anyway);
             // If no wait would be short enough, a shorter one only costs the tenant its share.
-            let error = if tenant_target.hopeless > 2.0 * self.allowed {
-                -1.0
-            } else {
-                late / (AIM * self.allowed) - 1.0
-            };
-            tenant_target.controller.step(STEP, Some(error.min(WORST_ERROR)), 0.0);
-            (tenant_target.answers, tenant_target.late, tenant_target.late_anyway) = Default::default();
+            let error =
+                if unavoidable > 2.0 * self.allowed { -1.0 } else { late / (AIM * self.allowed) - 1.0 };
+            tenant.controller.step(STEP, Some(error.min(WORST_ERROR)), 0.0);
+            (tenant.answers, tenant.late, tenant.late_anyway) = Default::default();
         }
     }
 }
@@ -77,6 +71,12 @@ impl TenantTarget {
     fn new() -> Self {
         let controller =
             Box::new(Controller::new(Tuning { kp: 0.02, ki: 0.04, max: 0.8, ..Tuning::default() }));
-        Self { controller, answers: 0.0, late: 0.0, late_anyway: 0.0, hopeless: 0.0 }
+        Self {
+            controller,
+            answers: 0.0,
+            late: 0.0,
+            late_anyway: 0.0,
+            unavoidable: Ewma::starting_at(0.0, LATENESS_SMOOTHING),
+        }
     }
 }

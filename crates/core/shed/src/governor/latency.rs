@@ -11,7 +11,7 @@ use std::time::Duration;
 use alse_control::{AntiWindup, Controller, Tuning};
 
 use super::queue_model::{self, Fit, MAX_DELAY, Step};
-use super::{MIN_SHARE, Settings};
+use super::settings::{MIN_SHARE, Settings};
 
 /// In seconds.
 const HISTORY: f64 = 60.0;
@@ -73,6 +73,7 @@ impl LatencyLoop {
     pub fn step(
         &mut self,
         settings: &Settings,
+        target: f64,
         dt: Duration,
         offered: f64,
         admitted: f64,
@@ -84,7 +85,7 @@ impl LatencyLoop {
             end: self.now,
             seconds,
             admitted,
-            latency: level.map(|level| level * settings.target),
+            latency: level.map(|level| level * target),
         });
         self.steps.retain(|step| step.end > self.now - HISTORY);
         if let Some(level) = level {
@@ -98,10 +99,10 @@ impl LatencyLoop {
                     .map(|proven| (settings.surge * proven + FREE_RATE, 0.5))
                     .filter(|cap| cap.0.is_finite());
             }
-            State::Draining { .. } => self.drain(settings.target, unloaded),
+            State::Draining { .. } => self.drain(settings, target, unloaded),
             State::Resting { .. } => self.rest(dt, offered, level, unloaded),
         };
-        Some((rate, settings.target / 8.0))
+        Some((rate, target / 8.0))
     }
 
     fn ceiling(&self) -> f64 {
@@ -141,7 +142,7 @@ impl LatencyLoop {
         (count > 0.0).then(|| sum / count)
     }
 
-    fn drain(&mut self, target: f64, unloaded: f64) -> f64 {
+    fn drain(&mut self, settings: &Settings, target: f64, unloaded: f64) -> f64 {
         let (ceiling, steps) = (self.ceiling(), &*self.steps.make_contiguous());
         let State::Draining { since, guess, rate } = &mut self.state else { return f64::INFINITY };
         let Fit { capacity, backlog, delay } =
@@ -157,7 +158,7 @@ impl LatencyLoop {
         if self.now - *since > GIVE_UP_AFTER && high < 1.5 * low && self.last > ceiling {
             (self.tolerated, self.unloaded, self.state) = (self.last, Some(self.last), State::Open);
         } else if self.last < (unloaded + ceiling) / 2.0 && backlog == 0.0 && self.now - *since >= delay {
-            let trim = Box::new(Controller::new(trim_tuning(target * (ceiling - unloaded))));
+            let trim = Box::new(Controller::new(settings.shape(trim_tuning(target * (ceiling - unloaded)))));
             (self.proven, self.delay) = (Some(RESTING * capacity), Some(delay));
             self.steps.clear();
             self.state = State::Resting { capacity, trim, lift: 0.0, needed_at: self.now };

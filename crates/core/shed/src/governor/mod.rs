@@ -5,16 +5,17 @@
 
 mod latency;
 mod queue_model;
+mod settings;
 
 use std::time::Duration;
 
 use alse_control::{AntiWindup, Controller, Derivative, OscillationGuard, Tuning, blend};
 
 use self::latency::LatencyLoop;
+use self::settings::MIN_SHARE;
+pub use self::settings::Settings;
 use crate::Reason;
 
-/// A signal that shedding cannot lower must not stop a service, so this share of its last good rate is kept.
-const MIN_SHARE: f64 = 0.1;
 const FLOOR_FOLLOWS: Duration = Duration::from_mins(2);
 const PRESSURE_BURST: f64 = 0.25;
 /// Pressure is over once its rate is this many times what is offered.
@@ -48,15 +49,6 @@ pub enum Level {
     Fresh(f64),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Settings {
-    /// Of the latency signal, in seconds.
-    pub target: f64,
-    /// How many times the highest rate that has proved safe may pass before the signal has caught up.
-    pub surge: f64,
-    pub derivative: bool,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bound {
     Latency,
@@ -66,16 +58,16 @@ pub enum Bound {
 #[derive(Debug)]
 pub struct Governor {
     pub settings: Settings,
+    /// Of the latency signal, in seconds.
+    pub target: f64,
     latency: Option<LatencyLoop>,
     /// The rate at which it began, and a loop whose output is the logarithm of that over the allowed rate.
     pressure: Option<(f64, Controller)>,
 }
 
 impl Governor {
-    pub const DEFAULT_SURGE: f64 = 2.0;
-
-    pub fn new(settings: Settings) -> Self {
-        Self { settings, latency: None, pressure: None }
+    pub fn new(settings: Settings, target: f64) -> Self {
+        Self { settings, target, latency: None, pressure: None }
     }
 
     pub fn step(
@@ -91,7 +83,14 @@ impl Governor {
             self.latency = None;
             None
         } else {
-            self.latency.get_or_insert_default().step(&self.settings, dt, offered, admitted, latency.value())
+            self.latency.get_or_insert_default().step(
+                &self.settings,
+                self.target,
+                dt,
+                offered,
+                admitted,
+                latency.value(),
+            )
         };
         let by_pressure =
             self.follow_pressure(dt, offered, admitted, pressure).map(|rate| (rate, PRESSURE_BURST));
@@ -108,7 +107,7 @@ impl Governor {
         if level == Level::Absent {
             self.pressure = None;
         } else if self.pressure.is_none() && error > Some(0.0) && admitted > 0.0 {
-            self.pressure = Some((admitted, Controller::new(self.pressure_tuning())));
+            self.pressure = Some((admitted, Controller::new(self.settings.shape(self.pressure_tuning()))));
         }
         let (first_rate, controller) = self.pressure.as_mut()?;
         let rate = *first_rate * (-controller.step(dt, error, 0.0)).exp();

@@ -1,7 +1,7 @@
 //! The concurrency limit, as one state machine. `docs/internals/limit-algorithm.md` has its diagram.
 //!
 //! The model: throughput rises with concurrency up to a knee, and past it stays flat or falls while latency grows.
-//! Slowness alone does not say which side the service is on. So the limit [follows](follow) demand until requests are
+//! Slowness alone does not say which side the service is on. So the limit [follows](headroom) demand until requests are
 //! both slow and piling up, [drains](drain) the service's queue, and then [searches](search) by trials. It only ever
 //! makes requests wait: whether they may be refused is for the [detector](crate::detector) to say.
 //!

@@ -45,7 +45,7 @@ pub fn apply(text: &str, local: &GateOptions) -> anyhow::Result<GateConfig> {
     let (File { mut gate }, tables) = (parse(text)?, DeTable::parse(text)?.into_inner());
     let line = |path: &str| offset_of(&tables, path).map(|offset| 1 + text[..offset].matches('\n').count());
     if let Some((key, line)) = LOCAL_KEYS.iter().find_map(|key| Some((key, line(&format!("gate.{key}"))?))) {
-        bail!("line {line}: `{key}` is each gate's own: move it to their files");
+        bail!("line {line}: `{key}` cannot be shared: set it in each gate's own file");
     }
     let own = local.clone();
     (gate.listen, gate.audit, gate.audit_megabytes, gate.audit_files) =

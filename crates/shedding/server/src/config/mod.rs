@@ -5,6 +5,7 @@ mod engine;
 mod gate;
 mod options;
 mod proxy;
+mod ratio;
 mod routes;
 mod signals;
 mod tenants;

@@ -19,8 +19,9 @@ use clap::Args;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::engine::EngineOptions;
+use super::ratio::RatioOptions;
 use super::routes::RouteOptions;
-use super::signals::{RatioOptions, SignalOptions};
+use super::signals::SignalOptions;
 use super::tenants::TenantOptions;
 
 value!(Nats(ServerAddr), "nats://HOST:PORT or tls://HOST:PORT", |text| {
@@ -112,10 +113,10 @@ pub struct GateOptions {
     /// Serve 95% of admitted requests within this time, such as 200ms
     #[arg(long, value_name = "TIME", group = "target", allow_hyphen_values = true)]
     target_p95: Option<Span>,
-    /// Or 99% of them
+    /// Serve 99% of admitted requests within this time
     #[arg(long, value_name = "TIME", group = "target", allow_hyphen_values = true)]
     target_p99: Option<Span>,
-    /// Or 99.9% of them
+    /// Serve 99.9% of admitted requests within this time
     #[arg(long, value_name = "TIME", group = "target", allow_hyphen_values = true)]
     target_p999: Option<Span>,
     /// Refuse nothing, and report what would have been refused
@@ -133,7 +134,7 @@ pub struct GateOptions {
     /// Take policy from this etcd, such as http://127.0.0.1:2379/shop for the group "shop"
     #[arg(long, value_name = "URLS")]
     pub etcd: Option<Cluster>,
-    /// What it is called in etcd and Redis [default: HOST:PORT]
+    /// This gate's name in etcd and Redis [default: HOST:PORT]
     #[arg(long)]
     pub name: Option<String>,
     /// Keep its limit in this file, so that it resumes after a restart

@@ -7,21 +7,15 @@ use std::time::Duration;
 use alse_config::value;
 use alse_config::values::{Amount, Name, Network, Span, Url};
 use alse_shed::Target;
-use alse_shed::governor::Governor;
 use alse_signals::{Container, Metric, Resource, Runtime, Settings, Signal, Source};
 use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 
+use super::ratio::RatioOptions;
+
 const MAX_SIGNALS: usize = 64;
-const TICK: Duration = Duration::from_secs(1);
 const STALE_AFTER: Duration = Duration::from_secs(15);
 const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
-
-value!(Tick(Duration), "a time from 1s to 5s", |text| {
-    text.parse::<Span>().ok().map(|span| span.0).filter(|span| (TICK..=5 * TICK).contains(span))
-});
-
-value!(Surge(f64), "a number from 1.1 to inf", |text| text.parse().ok().filter(|&surge| surge >= 1.1));
 
 value!(Level(f64), "a number over 0, a share or a time, such as 10, \"80%\" or \"50ms\"", |text| {
     let number = |text: &str| text.parse::<Amount>().ok().map(|amount| amount.0);
@@ -51,15 +45,6 @@ value!(OfRuntime(Runtime), "lag, threads or queue", |text| match text {
 });
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a [gate.ratio] table")]
-pub struct RatioOptions {
-    tick: Option<Tick>,
-    surge: Option<Surge>,
-    derivative: bool,
-    follow: Option<Url>,
-}
-
-#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table, such as [gate.signal.cpu]")]
 pub struct SignalOptions {
     target: Option<Level>,
@@ -86,8 +71,7 @@ pub(super) fn settings(
     networks: &[Network],
     target: Target,
 ) -> anyhow::Result<Settings> {
-    let RatioOptions { tick, surge, derivative, follow } = ratio.clone();
-    let tick = tick.map_or(TICK, |given| given.0);
+    let (tick, follow) = (ratio.tick(), ratio.follow.clone());
     ensure!(given.len() <= MAX_SIGNALS, "there are over {MAX_SIGNALS} signals");
     ensure!(
         follow.is_none() || given.is_empty(),
@@ -104,8 +88,7 @@ pub(super) fn settings(
     Ok(Settings {
         signals,
         tick,
-        surge: surge.map_or(Governor::DEFAULT_SURGE, |given| given.0),
-        derivative,
+        governor: ratio.governor(),
         follow: follow.map(|given| given.0),
         networks: networks.iter().map(|network| network.0).collect(),
     })
