@@ -44,10 +44,10 @@ pub enum Command {
         #[command(flatten)]
         flags: Box<GateFlags>,
     },
-    /// Say from audit logs who was refused or degraded, and whether that fell evenly
+    /// Summarise audit logs: who was refused or degraded, and who was hit hardest
     #[command(after_help = "Example:\n  alse audit audit.jsonl* --since 2h")]
     Audit(audit::Flags),
-    /// Shed a rising share of a gate's traffic, to find the knee past which that buys little latency
+    /// Find the load at which latency starts to rise, by shedding a growing share of real traffic
     #[command(after_help = "Example:\n  alse calibrate --admin 9090 --baseline baseline.json")]
     Calibrate(Box<calibrate::Flags>),
     /// Push, compare and roll back the policy that a group of gates shares

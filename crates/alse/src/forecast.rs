@@ -30,7 +30,7 @@ pub struct Flags {
     /// Demand stays under `upper` with this probability
     #[arg(long, value_name = "SHARE", default_value = "0.95", allow_hyphen_values = true)]
     quantile: Share,
-    /// Instead of the future: for each step of this last stretch, what would have been said one horizon earlier
+    /// Forecast the last TIME of the input instead of the future, each step from one horizon earlier
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     backtest: Option<History>,
     #[arg(long, default_value = "table")]
@@ -38,7 +38,7 @@ pub struct Flags {
     /// The networks to use: perceptron, patchtst, tide, lstnet, files from `alse train`, or none
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = DEFAULT_MEMBERS)]
     members: Vec<Member>,
-    /// Use no other member, to see what those do alone
+    /// Use only the networks in --members
     #[arg(long)]
     alone: bool,
     #[command(flatten)]
@@ -104,7 +104,7 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
         len - gaps,
         series.start
     );
-    eprintln!("Periodicity: {periodicity}\nMembers that won: {}", winners(&rows));
+    eprintln!("Periodicity: {periodicity}\nModels with the most weight: {}", winners(&rows));
     let mut out = BufWriter::new(io::stdout().lock());
     match flags.format {
         Format::Table => write_table(&mut out, flags, &rows)?,

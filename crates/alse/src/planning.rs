@@ -14,7 +14,7 @@ use crate::members::{self, Member};
 
 #[derive(Args, Clone)]
 pub struct CalendarFlags {
-    /// The zone that seasons follow, and of times that name none [default: this machine's]
+    /// The time zone of daily patterns, and of input times that have no zone [default: this machine's]
     #[arg(long, value_name = "ZONE")]
     timezone: Option<Zone>,
     /// A date that is treated as a day off and kept out of the seasons; may be repeated

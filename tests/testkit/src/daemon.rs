@@ -115,7 +115,7 @@ impl Daemon {
     }
 
     pub async fn until_unbound(&self) {
-        eventually("no signal binds", async || {
+        eventually("no signal is limiting traffic", async || {
             self.refusals().await.is_empty() && self.status().await["signals"]["allowed_per_second"].is_null()
         })
         .await;

@@ -1,27 +1,32 @@
-//! The least that a proxy on tokio, hyper and rustls can be: no gate, metric, timeout or change to a header.
+//! The least that a proxy on tokio, hyper and rustls can be: no timeout, balancer or change to a header.
+//! With the gate in it, it is the least that ALSE would cost if it were built on hyper.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use alse_tower::AlseLayer;
 use http::{Request, Response, Uri, Version, header::HOST};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{SendRequest, handshake};
-use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
+use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio_rustls::rustls::{ServerConfig, crypto::ring};
 use tokio_util::either::Either;
+use tower::{Layer, service_fn};
 
 type Pool = Arc<Mutex<Vec<SendRequest<Incoming>>>>;
 
-pub async fn serve(port: u16, upstream: SocketAddr, identity: Option<&String>) {
+pub async fn serve(port: u16, upstream: SocketAddr, identity: Option<&String>, has_gate: bool) {
     let listener = alse_net::accept::listen((Ipv4Addr::LOCALHOST, port).into()).unwrap();
     let (pool, tls) = (Pool::default(), identity.map(|file| acceptor(file)));
+    let gate = has_gate.then(|| AlseLayer::p95(Duration::from_millis(200)));
     while let Ok((stream, _)) = listener.accept().await {
-        let (pool, tls) = (Arc::clone(&pool), tls.clone());
+        let (pool, tls, gate) = (Arc::clone(&pool), tls.clone(), gate.clone());
         tokio::spawn(async move {
             stream.set_nodelay(true)?;
             let stream = match tls {
@@ -29,7 +34,13 @@ pub async fn serve(port: u16, upstream: SocketAddr, identity: Option<&String>) {
                 None => Either::Right(stream),
             };
             let service = service_fn(move |request| forward(request, upstream, Arc::clone(&pool)));
-            Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service).await
+            let (http, stream) = (Builder::new(TokioExecutor::new()), TokioIo::new(stream));
+            match gate {
+                Some(gate) => {
+                    http.serve_connection(stream, TowerToHyperService::new(gate.layer(service))).await
+                }
+                None => http.serve_connection(stream, TowerToHyperService::new(service)).await,
+            }
         });
     }
 }

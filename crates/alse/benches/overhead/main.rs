@@ -50,6 +50,16 @@ async fn beside_peers(testbed: &Testbed) {
     }
 }
 
+/// Traffic that real clients send, and that a proxy must pass on.
+async fn untidy_targets(testbed: &Testbed) {
+    for proxy in Proxy::ALL {
+        let server = testbed.start(proxy, SMALL, testbed.service.address).await;
+        let mut client =
+            Raw::send(server.address, "GET /small?filter={\"a\":1} HTTP/1.1\r\nhost: h\r\n\r\n").await;
+        println!("With a quote in the query, {proxy:?} answers {}.", &client.head().await[9..12]);
+    }
+}
+
 async fn refusals(testbed: &Testbed) {
     let mut slow = Server::new(&format!("{ALSE} demo-replica {{port}}"));
     slow.start().await;
@@ -81,13 +91,18 @@ async fn idle_connections(testbed: &Testbed) {
 async fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     if let [role, port, upstream, identity @ ..] = &arguments[..]
-        && role == "bare"
+        && role.ends_with("Hyper")
     {
-        return bare::serve(port.parse().unwrap(), upstream.parse().unwrap(), identity.first()).await;
+        let has_gate = role == "GatedHyper";
+        return bare::serve(port.parse().unwrap(), upstream.parse().unwrap(), identity.first(), has_gate)
+            .await;
     }
     let (testbed, is_wanted) = (Testbed::new().await, |part: &str| arguments.iter().all(|word| word == part));
     if is_wanted("peers") {
         beside_peers(&testbed).await;
+    }
+    if is_wanted("targets") {
+        untidy_targets(&testbed).await;
     }
     if is_wanted("refusals") {
         refusals(&testbed).await;

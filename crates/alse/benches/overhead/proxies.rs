@@ -15,13 +15,15 @@ const NGINX: &str = "nginx -e stderr -p . -c config";
 pub enum Proxy {
     Alse,
     BareHyper,
+    GatedHyper,
     Nginx,
     Haproxy,
     Envoy,
 }
 
 impl Proxy {
-    pub const ALL: [Self; 5] = [Self::Alse, Self::BareHyper, Self::Nginx, Self::Haproxy, Self::Envoy];
+    pub const ALL: [Self; 6] =
+        [Self::Alse, Self::BareHyper, Self::GatedHyper, Self::Nginx, Self::Haproxy, Self::Envoy];
 }
 
 pub struct Testbed {
@@ -56,9 +58,9 @@ impl Testbed {
         let tls = |words: String| if load.is_tls { words } else { String::new() };
         let line = match proxy {
             Proxy::Alse => format!("{ALSE} proxy --config config"),
-            Proxy::BareHyper => {
+            Proxy::BareHyper | Proxy::GatedHyper => {
                 let program = std::env::current_exe().unwrap();
-                format!("{} bare {{port}} {upstream} {}", program.display(), tls(identity.clone()))
+                format!("{} {proxy:?} {{port}} {upstream} {}", program.display(), tls(identity.clone()))
             }
             Proxy::Nginx => NGINX.into(),
             Proxy::Haproxy => "haproxy -db -f config".into(),
@@ -72,7 +74,7 @@ impl Testbed {
                  gate.target_p95 = '200ms'\n{}",
                 tls(format!("security.tls = {{ cert = {identity:?}, key = {identity:?} }}"))
             ),
-            Proxy::BareHyper => String::new(),
+            Proxy::BareHyper | Proxy::GatedHyper => String::new(),
             Proxy::Nginx => nginx(&format!(
                 "upstream service {{ server {upstream}; keepalive 512; keepalive_requests 100000000; }}
                  server {{

@@ -148,7 +148,9 @@ fn print_knee(knee: &Knee, gains: Gains) {
     );
     match gains.share_that_settles(knee) {
         Some(1.0) => println!("In the simulator they settle."),
-        Some(share) => println!("In the simulator they swing, and {share} times them settles."),
+        Some(share) => {
+            println!("In the simulator these gains oscillate. Multiplied by {share}, they settle.")
+        }
         None => println!("In the simulator they do not settle, even when scaled down."),
     }
 }

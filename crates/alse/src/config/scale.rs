@@ -1,4 +1,4 @@
-//! The scaler's settings, as given and as checked. `docs/guides/scale-a-service.md` is the reference.
+//! The scaler's settings, as given and as checked. `docs/reference/scaler-config.md` is the reference.
 
 use std::collections::BTreeMap;
 use std::fmt;

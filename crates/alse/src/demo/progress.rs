@@ -27,7 +27,7 @@ impl Progress {
             "Each copy of a service does {} requests a second and takes 5 s to start. The p95 target is 200 ms.",
             replica::CAPACITY
         )?;
-        writeln!(out, "Demand will quadruple with no warning. The scaler's minute is a second here.")?;
+        writeln!(out, "Demand will quadruple with no warning. The scaler runs 60 times faster than usual.")?;
         writeln!(
             out,
             "Watch it at http://{dashboard}/\n\nTime  Offered/s  Refused     p95  Ready  Starting"

@@ -33,7 +33,7 @@ pub struct Flags {
     /// What one replica costs an hour, in any currency
     #[arg(long, value_name = "MONEY", allow_hyphen_values = true)]
     price: Option<Amount>,
-    /// Put every autoscaler behind ALSE's gate, and also run both loops over the sharpest rise
+    /// Put every autoscaler behind ALSE's gate, and also simulate the sharpest rise request by request
     #[arg(long)]
     gate: bool,
     /// How often a refused client tries again [default: 0]

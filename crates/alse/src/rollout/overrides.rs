@@ -41,10 +41,10 @@ enum Verb {
     /// Only observe
     #[command(after_help = "Example:\n  alse override stop-shedding --for 5m --admin 9901")]
     StopShedding(CommonFlags),
-    /// Those in force, with their ids
+    /// List the overrides in force, with their ids
     #[command(after_help = "Example:\n  alse override list --admin 9901")]
     List,
-    /// End one early
+    /// End an override early
     #[command(after_help = "Example:\n  alse override lift tenant/acme --admin 9901")]
     Lift {
         /// limit, shedding or tenant/ID

@@ -59,7 +59,7 @@ enum Verb {
     /// Make the canary or the shadow live
     #[command(after_help = "Example:\n  alse policy promote --admin 9901")]
     Promote,
-    /// End the canary, or go back to the bundle before; or to a given one, where 0 is each gate's own file
+    /// Cancel the canary, or restore the previous bundle or a given one (0 is each gate's own file)
     #[command(after_help = "Example:\n  alse policy rollback --admin 9901")]
     Rollback { number: Option<u32> },
     /// Store a calibration's result for all gates that have none of their own

@@ -92,7 +92,7 @@ impl Clock {
             }
             Some(last) => ensure!(
                 self.jump.replace(time).is_some_and(|jump| time > jump && is_near(jump)),
-                "`time` is {time}, over a day from the last, {last}: it is believed if the next line follows it"
+                "`time` is {time}, over a day from the last, {last}: it is accepted if the next line continues from this time"
             ),
             None => {}
         }

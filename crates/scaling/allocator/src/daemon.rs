@@ -8,6 +8,7 @@ use alse_dashboard::admin::Admin;
 use alse_net::security::Security;
 use alse_telemetry::dependency::Dependency;
 use anyhow::Context;
+use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
 use prometheus::Registry;
 use serde_json::json;
@@ -22,46 +23,52 @@ use crate::ledger::{Ledger, LedgerStore};
 use crate::routes::Shared;
 use crate::{Plan, RegionReports};
 
-pub async fn run(config: Config, draining: CancellationToken) -> anyhow::Result<()> {
-    let (registry, address, period) = (Registry::new(), config.allocate.listen.0, config.period());
-    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-    let security = Security::start(config.security.clone(), &registry)?;
-    let mut ledger_store = LedgerStore::open(&config.allocate, security.keys.clone())?;
-    let (store, gauges) =
-        (Arc::new(Dependency::new(ledger_store.name(), &registry)?), Gauges::register(&registry)?);
-    gauges.pool.set(config.pool().size.into());
-    info!(admin = %listener.local_addr()?, "started: {config}");
+pub fn run(config: Config, draining: CancellationToken) -> LocalBoxFuture<'static, anyhow::Result<()>> {
+    Box::pin(async move {
+        let (registry, address, period) = (Registry::new(), config.allocate.listen.0, config.period());
+        let listener =
+            TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        let security = Security::start(config.security.clone(), &registry)?;
+        let mut ledger_store = LedgerStore::open(&config.allocate, security.keys.clone())?;
+        let (store, gauges) =
+            (Arc::new(Dependency::new(ledger_store.name(), &registry)?), Gauges::register(&registry)?);
+        gauges.pool.set(config.pool().size.into());
+        info!(admin = %listener.local_addr()?, "started: {config}");
 
-    let shared = Arc::new(Shared {
-        reports: RegionReports::new(config.clone(), Duration::ZERO).into(),
-        granted: None.into(),
-        origin: Instant::now(),
-        period,
-    });
-    let (shown, failing) = (Arc::clone(&shared), Arc::clone(&store));
-    let status = Box::new(move || json!({ "plan": shown.plan(), "failing": { "state": failing.error() } }));
-    let admin = Admin {
-        registries: vec![registry],
-        status,
-        statuses: Default::default(),
-        is_scaler: false,
-        routes: shared.routes(),
-        draining: draining.clone(),
-    };
-    tokio::spawn(admin.serve(listener, security));
-    let governing = async {
-        loop {
-            // For a leader only a write shows that the store is well: a full disk can still be read.
-            store.note(match ledger_store.vacancy(2 * period).await {
-                Ok(Some(ledger)) => lead(&shared, &config, &mut ledger_store, ledger, &gauges, &store).await,
-                other => other.map(drop),
-            });
-            gauges.is_leader.set(0);
-            sleep(period / 4).await;
-        }
-    };
-    draining.run_until_cancelled(governing).await;
-    Ok(())
+        let shared = Arc::new(Shared {
+            reports: RegionReports::new(config.clone(), Duration::ZERO).into(),
+            granted: None.into(),
+            origin: Instant::now(),
+            period,
+        });
+        let (shown, failing) = (Arc::clone(&shared), Arc::clone(&store));
+        let status =
+            Box::new(move || json!({ "plan": shown.plan(), "failing": { "state": failing.error() } }));
+        let admin = Admin {
+            registries: vec![registry],
+            status,
+            statuses: Default::default(),
+            is_scaler: false,
+            routes: shared.routes(),
+            draining: draining.clone(),
+        };
+        tokio::spawn(admin.serve(listener, security));
+        let governing = async {
+            loop {
+                // For a leader only a write shows that the store is well: a full disk can still be read.
+                store.note(match ledger_store.vacancy(2 * period).await {
+                    Ok(Some(ledger)) => {
+                        lead(&shared, &config, &mut ledger_store, ledger, &gauges, &store).await
+                    }
+                    other => other.map(drop),
+                });
+                gauges.is_leader.set(0);
+                sleep(period / 4).await;
+            }
+        };
+        draining.run_until_cancelled(governing).await;
+        Ok(())
+    })
 }
 
 /// Returns when another has taken over, or the ledger cannot be written.

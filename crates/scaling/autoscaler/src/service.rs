@@ -9,6 +9,7 @@ use alse_forecast::Plugin;
 use alse_net::security::Keys;
 use alse_scale::{Decision, Sample, Scaler, Settings};
 use alse_telemetry::clock::Reading;
+use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -81,15 +82,17 @@ struct Running {
 }
 
 impl Service {
-    pub async fn run(self, context: Context, stop: CancellationToken) {
-        let (name, span) = (self.name.clone(), info_span!("service", service = self.name));
-        let running = async {
-            if let Some(running) = stop.run_until_cancelled(self.start(&context)).await {
-                running.run(&context.starts, &stop).await;
-            }
-        };
-        running.instrument(span).await;
-        context.statuses.remove(&name);
+    pub fn run(self, context: Context, stop: CancellationToken) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let (name, span) = (self.name.clone(), info_span!("service", service = self.name));
+            let running = async {
+                if let Some(running) = stop.run_until_cancelled(self.start(&context)).await {
+                    running.run(&context.starts, &stop).await;
+                }
+            };
+            running.instrument(span).await;
+            context.statuses.remove(&name);
+        })
     }
 
     async fn start(self, context: &Context) -> Running {
@@ -209,8 +212,9 @@ impl Running {
         let problems = [
             measurement.failure.take().map(|error| Condition::Measuring.fails("SourceFailed", error)),
             failure.or(counts.problem).or_else(|| {
-                self.observe
-                    .then(|| Condition::Acting.fails("Observing", "it only reports, as it was told to"))
+                self.observe.then(|| {
+                    Condition::Acting.fails("Observing", "`observe` is set, so the size is not changed")
+                })
             }),
             decision.and_then(|decision| {
                 Some(Condition::WithinLimits.fails(decision.reason.limit()?, decision.reason))

@@ -17,6 +17,7 @@ use std::time::Duration;
 use alse_autoscaler::Context;
 use anyhow::{Context as _, anyhow};
 use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1::ResourceQuota;
 use kube::api::{Api, ApiResource, GroupVersionKind};
@@ -47,43 +48,48 @@ pub struct Cluster {
 
 impl Cluster {
     /// By the pod's service account, or else the kubeconfig. The API server need not be up yet.
-    pub async fn connect(registry: &Registry) -> anyhow::Result<Self> {
-        let client =
-            Client::try_default().await.context("cannot find a cluster: set KUBECONFIG, or run in a pod")?;
-        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| MANAGER.to_owned());
-        Ok(Self {
-            identity: format!("{host}_{:08x}", fastrand::u32(..)),
-            leadership: Leadership::default(),
-            is_leader: register_int_gauge_with_registry!(
-                "alse_scaler_leader",
-                "1 while this process holds the Lease.",
-                registry
-            )?,
-            hpas: mirror(Api::all(client.clone()), ()),
-            quotas: mirror(Api::all(client.clone()), ()),
-            client,
+    pub fn connect(registry: &Registry) -> BoxFuture<'_, anyhow::Result<Self>> {
+        Box::pin(async move {
+            let client = Client::try_default()
+                .await
+                .context("cannot find a cluster: set KUBECONFIG, or run in a pod")?;
+            let host = std::env::var("HOSTNAME").unwrap_or_else(|_| MANAGER.to_owned());
+            Ok(Self {
+                identity: format!("{host}_{:08x}", fastrand::u32(..)),
+                leadership: Leadership::default(),
+                is_leader: register_int_gauge_with_registry!(
+                    "alse_scaler_leader",
+                    "1 while this process holds the Lease.",
+                    registry
+                )?,
+                hpas: mirror(Api::all(client.clone()), ()),
+                quotas: mirror(Api::all(client.clone()), ()),
+                client,
+            })
         })
     }
 
-    pub async fn run(self, context: Context, stop: CancellationToken) {
-        let resources = mirror(Api::all_with(self.client.clone(), &scalers()), scalers());
-        // Acting before the HPAs are known could start a fight with one.
-        let known = async {
-            tokio::join!(
-                self.hpas.wait_until_ready(),
-                self.quotas.wait_until_ready(),
-                resources.wait_until_ready()
-            )
-        };
-        if stop.run_until_cancelled(known).await.is_none() {
-            return;
-        }
-        let resign = CancellationToken::new();
-        let election = Election::new(self.client.clone(), self.identity.clone(), self.leadership.clone());
-        let election = tokio::spawn(election.run(self.is_leader.clone(), resign.clone()));
-        controller::run(self, resources, context, stop).await;
-        resign.cancel();
-        let _ = election.await;
+    pub fn run(self, context: Context, stop: CancellationToken) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let resources = mirror(Api::all_with(self.client.clone(), &scalers()), scalers());
+            // Acting before the HPAs are known could start a fight with one.
+            let known = async {
+                tokio::join!(
+                    self.hpas.wait_until_ready(),
+                    self.quotas.wait_until_ready(),
+                    resources.wait_until_ready()
+                )
+            };
+            if stop.run_until_cancelled(known).await.is_none() {
+                return;
+            }
+            let resign = CancellationToken::new();
+            let election = Election::new(self.client.clone(), self.identity.clone(), self.leadership.clone());
+            let election = tokio::spawn(election.run(self.is_leader.clone(), resign.clone()));
+            controller::run(self, resources, context, stop).await;
+            resign.cancel();
+            let _ = election.await;
+        })
     }
 
     fn recorder(&self) -> Recorder {

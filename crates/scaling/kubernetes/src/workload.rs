@@ -90,7 +90,7 @@ impl Workload {
         let problem = claimed.or_else(|| {
             let other_writer = self.ownership.see(self.origin.elapsed(), size)?;
             let (from, to, wait) = (other_writer.from, other_writer.to, humantime::format_duration(other_writer.wait));
-            let message = format!("something else changed the replicas from {from} to {to}, so ALSE stands back for {wait}. If a GitOps tool applies `replicas`, remove that field from it");
+            let message = format!("something else changed the replicas from {from} to {to}, so ALSE will not resize it for {wait}. If a GitOps tool applies `replicas`, remove that field from it");
             Some(Condition::Acting.fails("OtherWriter", message))
         });
         Ok(ReplicaCounts {
@@ -137,7 +137,7 @@ impl Workload {
                 && target.is_some_and(|target| target.kind == *kind && target.name == *name)
         });
         match hpa {
-            Some(hpa) => Some(Condition::Acting.fails("HpaPresent", format!("the HorizontalPodAutoscaler {} scales the same workload, so ALSE stands back until it is deleted", hpa.name_any()))),
+            Some(hpa) => Some(Condition::Acting.fails("HpaPresent", format!("the HorizontalPodAutoscaler {} scales the same workload, so ALSE will not resize it until it is deleted", hpa.name_any()))),
             None => (size == 0).then(|| Condition::Acting.fails("Paused", "the workload was set to 0 replicas: set it to 1 or more to resume")),
         }
     }

@@ -50,7 +50,7 @@ impl fmt::Debug for EngineSetup {
 
 impl EngineDriver {
     pub fn new(registry: &Registry) -> prometheus::Result<Self> {
-        let help = "1 while the PI controller stands in for an engine that is on unfamiliar ground or has done worse.";
+        let help = "1 while the gate sheds by priority because its engine's inputs are out of range, or the engine did worse.";
         let is_handed_back = register_int_gauge_with_registry!("alse_engine_handed_back", help, registry)?;
         Ok(Self { running: None, due: Duration::ZERO, control: Control::Calm, is_handed_back })
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use alse_net::accept::{Acceptor, is_out_of_descriptors};
 use alse_net::security::{Listener, Security, handshake};
+use futures_util::future::BoxFuture;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{interval, timeout};
@@ -24,45 +25,47 @@ const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
 
 impl Proxy {
     /// Serves until `draining` is cancelled, and then until open requests end or the drain times out.
-    pub async fn serve(
+    pub fn serve(
         self: Arc<Self>,
         listener: TcpListener,
         security: Arc<Security>,
         draining: CancellationToken,
-    ) {
-        self.balancer.follow_names().await;
-        let mut connections = Connections::new(self.settings().max_connections);
-        let (mut acceptor, mut housekeeping) = (Acceptor::new(listener), interval(HOUSEKEEPING_EVERY));
-        loop {
-            tokio::select! {
-                () = draining.cancelled() => break,
-                _ = housekeeping.tick() => {
-                    self.balancer.close_idle();
-                    self.connections_open.set(connections.close_idle(IDLE_TIMEOUT) as i64);
-                }
-                accepted = acceptor.accept() => match accepted {
-                    Ok((stream, peer)) => if let Some(connection) = connections.add(peer.ip()) {
-                        let client = ClientConnection { proxy: Arc::clone(&self), connection, draining: draining.clone() };
-                        self.tasks.spawn(serve_client(stream, security.acceptor(Listener::Proxy), client));
+    ) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            self.balancer.follow_names().await;
+            let mut connections = Connections::new(self.settings().max_connections);
+            let (mut acceptor, mut housekeeping) = (Acceptor::new(listener), interval(HOUSEKEEPING_EVERY));
+            loop {
+                tokio::select! {
+                    () = draining.cancelled() => break,
+                    _ = housekeeping.tick() => {
+                        self.balancer.close_idle();
+                        self.connections_open.set(connections.close_idle(IDLE_TIMEOUT) as i64);
+                    }
+                    accepted = acceptor.accept() => match accepted {
+                        Ok((stream, peer)) => if let Some(connection) = connections.add(peer.ip()) {
+                            let client = ClientConnection { proxy: Arc::clone(&self), connection, draining: draining.clone() };
+                            self.tasks.spawn(serve_client(stream, security.acceptor(Listener::Proxy), client));
+                        },
+                        Err(error) if is_out_of_descriptors(&error) => drop(connections.close_idle(IDLE_GRACE)),
+                        Err(_) => {}
                     },
-                    Err(error) if is_out_of_descriptors(&error) => drop(connections.close_idle(IDLE_GRACE)),
-                    Err(_) => {}
-                },
+                }
             }
-        }
-        connections.close_after_answering();
-        drop(acceptor);
-        info!(connections = self.tasks.len(), "draining");
-        self.tasks.close();
-        let drained = async {
-            // A client that is about to send another request is told with its answer that it was the last.
-            while timeout(IDLE_GRACE, self.tasks.wait()).await.is_err() {
-                connections.close_idle(IDLE_GRACE);
+            connections.close_after_answering();
+            drop(acceptor);
+            info!(connections = self.tasks.len(), "draining");
+            self.tasks.close();
+            let drained = async {
+                // A client that is about to send another request is told with its answer that it was the last.
+                while timeout(IDLE_GRACE, self.tasks.wait()).await.is_err() {
+                    connections.close_idle(IDLE_GRACE);
+                }
+            };
+            if timeout(self.settings().drain_timeout, drained).await.is_err() {
+                warn!(connections = self.tasks.len(), "the drain timed out");
             }
-        };
-        if timeout(self.settings().drain_timeout, drained).await.is_err() {
-            warn!(connections = self.tasks.len(), "the drain timed out");
-        }
+        })
     }
 }
 

@@ -15,6 +15,7 @@ use alse_signals::traces::Traces;
 use alse_wire::demand::Demand;
 use anyhow::Context;
 use axum::Router;
+use futures_util::future::BoxFuture;
 use prometheus::Registry;
 use serde_json::{Map, Value, json};
 use tokio::task::JoinSet;
@@ -111,29 +112,44 @@ impl GateServer {
     }
 
     /// Returns once it has drained, and its audit is written.
-    pub async fn serve(self: Arc<Self>, listeners: Listeners, draining: CancellationToken) {
-        let (_dependencies, security, mut servers) =
-            (self.dependencies.start().await, &self.manager.parts.security, JoinSet::new());
-        if let Some((proxy, listener)) = self.proxy.clone().zip(listeners.proxy) {
-            servers.spawn(proxy.serve(listener, Arc::clone(security), draining.clone()));
-        }
-        if let Some(((decisions, gateways), (listener, syslog))) = self.apis.as_ref().zip(listeners.apis) {
-            let routes = decisions
-                .routes()
-                .merge(gateways.routes())
-                .merge(self.signals.routes())
-                .merge(listeners::own_routes());
-            let signals = self.signals.clone();
-            tokio::spawn(gateways.clone().follow_syslog(syslog, move |sender| signals.listens_to(sender)));
-            servers.spawn(serve(routes, listener, Listener::Gate, Arc::clone(security), draining.clone()));
-        }
-        draining.cancelled().await;
-        servers.join_all().await;
-        self.signals.stop();
-        self.auditor.close().await;
-        if let Some(traces) = &self.traces {
-            traces.flush().await;
-        }
+    pub fn serve(
+        self: Arc<Self>,
+        listeners: Listeners,
+        draining: CancellationToken,
+    ) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let (_dependencies, security, mut servers) =
+                (self.dependencies.start().await, &self.manager.parts.security, JoinSet::new());
+            if let Some((proxy, listener)) = self.proxy.clone().zip(listeners.proxy) {
+                servers.spawn(proxy.serve(listener, Arc::clone(security), draining.clone()));
+            }
+            if let Some(((decisions, gateways), (listener, syslog))) = self.apis.as_ref().zip(listeners.apis)
+            {
+                let routes = decisions
+                    .routes()
+                    .merge(gateways.routes())
+                    .merge(self.signals.routes())
+                    .merge(listeners::own_routes());
+                let signals = self.signals.clone();
+                tokio::spawn(
+                    gateways.clone().follow_syslog(syslog, move |sender| signals.listens_to(sender)),
+                );
+                servers.spawn(serve(
+                    routes,
+                    listener,
+                    Listener::Gate,
+                    Arc::clone(security),
+                    draining.clone(),
+                ));
+            }
+            draining.cancelled().await;
+            servers.join_all().await;
+            self.signals.stop();
+            self.auditor.close().await;
+            if let Some(traces) = &self.traces {
+                traces.flush().await;
+            }
+        })
     }
 
     /// On an error nothing has changed.

@@ -1,4 +1,4 @@
-# The keys are those of a [service.NAME] table: see docs/guides/scale-a-service.md and docs/guides/kubernetes.md.
+# The keys are those of a [service.NAME] table: see docs/reference/scaler-config.md and docs/guides/kubernetes.md.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -71,7 +71,7 @@ impl AccessLog {
     fn note_entry(&self) {
         if self.awaited.lock().replace(None).is_none() {
             self.is_up.set(1);
-            info!("the gateway's access log flows, so the full gate runs");
+            info!("the gateway's access log is arriving, so the concurrency limit is enforced");
         }
     }
 }
