@@ -118,7 +118,10 @@ mod tests {
         let calls = text.lines().map(str::trim).filter(|line| line.starts_with("alse "));
         let parse = |line: &str| {
             let words = shlex::split(line).unwrap().into_iter().take_while(|word| word != ">" && word != "|");
-            Cli::try_parse_from(words).unwrap_or_else(|error| panic!("{line}\n{error}"));
+            // clap returns the version and the help as errors too.
+            if let Some(error) = Cli::try_parse_from(words).err().filter(clap::Error::use_stderr) {
+                panic!("{line}\n{error}");
+            }
         };
         calls.map(parse).count()
     }

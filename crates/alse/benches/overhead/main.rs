@@ -50,6 +50,17 @@ async fn beside_peers(testbed: &Testbed) {
     }
 }
 
+/// What ALSE's own HTTP/1 code saves over hyper, with the same gate in both.
+async fn beside_hyper(testbed: &Testbed) {
+    println!("| CPU a request, µs | ALSE | hyper with the gate |");
+    for (name, load) in LOADS.into_iter().filter(|(_, load)| !load.is_http2) {
+        let start = |proxy| testbed.start(proxy, load, testbed.service.address);
+        let proxies = [&start(Proxy::Alse).await, &start(Proxy::GatedHyper).await];
+        let [own, hyper] = compare(testbed, load, proxies, |run| run.cpu_micros);
+        println!("| {name} | {own:.1} | {hyper:.1} |");
+    }
+}
+
 /// Traffic that real clients send, and that a proxy must pass on.
 async fn untidy_targets(testbed: &Testbed) {
     for proxy in Proxy::ALL {
@@ -101,7 +112,8 @@ async fn main() {
     if is_wanted("peers") {
         beside_peers(&testbed).await;
     }
-    if is_wanted("targets") {
+    if is_wanted("hyper") {
+        beside_hyper(&testbed).await;
         untidy_targets(&testbed).await;
     }
     if is_wanted("refusals") {

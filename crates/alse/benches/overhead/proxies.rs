@@ -22,8 +22,7 @@ pub enum Proxy {
 }
 
 impl Proxy {
-    pub const ALL: [Self; 6] =
-        [Self::Alse, Self::BareHyper, Self::GatedHyper, Self::Nginx, Self::Haproxy, Self::Envoy];
+    pub const ALL: [Self; 5] = [Self::Alse, Self::BareHyper, Self::Nginx, Self::Haproxy, Self::Envoy];
 }
 
 pub struct Testbed {

@@ -1,4 +1,5 @@
-//! Reads demand as people export it. Internal: no stability promise. `docs/reference/input-formats.md` lists what is understood.
+//! Reads demand as people export it. Internal: no stability promise. `docs/reference/input-formats.md` lists what is
+//! understood.
 
 mod json;
 mod numbers;

@@ -1,8 +1,7 @@
 //! Both ends of an HTTP/1 hop, on httparse. Internal: no stability promise.
 //!
-//! hyper runs each upstream connection as a task of its own and keeps two buffers for every client, so a bare
-//! proxy on it already costs as much as nginx (`docs/reference/measurements.md`). Here one task drives both ends, and an
-//! idle connection holds no buffer.
+//! One task drives both ends, and an idle connection holds no buffer. `docs/internals/libraries-and-build.md` says
+//! why this is not hyper.
 //!
 //! Framing is never passed on. It is taken off strictly and written anew from what the body really holds, so
 //! two hops cannot disagree on where a message ends.

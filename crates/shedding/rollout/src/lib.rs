@@ -1,4 +1,5 @@
-//! Policy that many gates share through etcd. Internal: no stability promise. `docs/guides/shared-policy.md` is the manual.
+//! Policy that many gates share through etcd. Internal: no stability promise. `docs/guides/shared-policy.md` is the
+//! manual.
 
 pub mod api;
 pub mod canary;

@@ -1,4 +1,5 @@
-//! Model files: safetensors, with one JSON object under the metadata key `alse`. `docs/reference/stored-state.md` has the format.
+//! Model files: safetensors, with one JSON object under the metadata key `alse`. `docs/reference/stored-state.md` has
+//! the format.
 
 use std::collections::BTreeMap;
 use std::fs::File;

@@ -15,7 +15,8 @@ struct Versioned {
     version: Option<u64>,
 }
 
-/// Stored as a JSON object with a `version`. Any change to such a type is a change of format: see `docs/reference/stored-state.md`.
+/// Stored as a JSON object with a `version`. Any change to such a type is a change of format: see
+/// `docs/reference/stored-state.md`.
 pub trait Format: Serialize + DeserializeOwned {
     const VERSION: u64;
 

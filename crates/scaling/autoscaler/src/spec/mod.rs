@@ -1,4 +1,5 @@
-//! One service's settings, the same in a config file and in a Kubernetes resource. `docs/reference/scaler-config.md` is the reference.
+//! One service's settings, the same in a config file and in a Kubernetes resource. `docs/reference/scaler-config.md`
+//! is the reference.
 
 mod check;
 mod values;

@@ -1,4 +1,5 @@
-//! `should_shed` and its leases, for work that does not pass through the proxy. `docs/guides/decision-api.md` is the manual.
+//! `should_shed` and its leases, for work that does not pass through the proxy. `docs/guides/decision-api.md` is the
+//! manual.
 
 mod grpc;
 mod json;

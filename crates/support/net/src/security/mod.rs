@@ -1,4 +1,5 @@
-//! Who may call a daemon, how it proves itself, and the keys to what it stores. `docs/guides/security.md` is the manual.
+//! Who may call a daemon, how it proves itself, and the keys to what it stores. `docs/guides/security.md` is the
+//! manual.
 
 mod access;
 mod caller;
