@@ -27,7 +27,7 @@ const MIN_LOADS: usize = 60;
 #[derive(Args)]
 pub struct Flags {
     #[command(subcommand)]
-    what: What,
+    what: Subject,
     /// Where to write the model
     #[arg(long, value_name = "FILE", global = true, default_value = "model.safetensors")]
     out: PathBuf,
@@ -37,7 +37,7 @@ pub struct Flags {
 }
 
 #[derive(Subcommand)]
-enum What {
+enum Subject {
     /// A DQN that chooses what to shed, in the simulator
     #[command(
         after_help = "Examples:\n  alse train policy --config alse.toml\n  alse train policy --config alse.toml requests.csv --capacity 900"
@@ -94,8 +94,8 @@ enum Network {
 pub fn run(Flags { what, out, seed }: Flags) -> anyhow::Result<()> {
     alse_store::files::check_folder("--out", &out)?;
     let bytes = match what {
-        What::Policy(flags) => policy(flags, seed)?,
-        What::Forecaster(flags) => forecaster(flags, seed)?,
+        Subject::Policy(flags) => policy(flags, seed)?,
+        Subject::Forecaster(flags) => forecaster(flags, seed)?,
     };
     alse_store::files::replace(&out, &bytes).with_context(|| format!("cannot write {}", out.display()))?;
     println!("The model is in {}.", out.display());

@@ -272,6 +272,8 @@ pub async fn failover() {
         assert!(output.status.success(), "{output:?}");
     }
     group.until_all("alse_overrides", 1.0).await;
+    let unreachable = with_etcd("policy list", "http://127.0.0.1:1", &group.etcd);
+    assert_fails_naming(&unreachable, &["etcd at http://127.0.0.1:1", "refused"]);
 }
 
 pub async fn grpc_proxy() {

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use alse_gate::Policy;
-use alse_http1::server::Then;
+use alse_http1::server::AfterResponse;
 use alse_http1::{BoxError, client, server};
 use alse_shed::{Settings, Target};
 use http::{Request, Response};
@@ -84,7 +84,7 @@ async fn requests(client: DuplexStream) -> Vec<(String, Bytes)> {
             if head.uri.path_and_query().is_some() {
                 assert_eq!(as_hyper_reads(Request::from_parts(head, full(body.clone()))).await, body);
             }
-            matches!(then, Ok(Then::Next)).then_some(())?;
+            matches!(then, Ok(AfterResponse::Next)).then_some(())?;
         }
     };
     unless_stalled::<()>(reading).await;

@@ -19,11 +19,11 @@ use crate::stabilizer::Stabilizer;
 use crate::{CapacityCurve, Decision, Reason, Sample, Settings};
 
 /// In steps. After a start the fleet does not shrink for this long, or two start-up times; after a gap, for this long.
-const FIRST_WINDOW: u32 = 15;
+const NO_SHRINK_STEPS: u32 = 15;
 const AFTER_GAP: u32 = 3;
 const MAX_TICK: Duration = Duration::from_mins(15);
 /// The forecast earns no more than this times the highest demand of about the last week.
-const OVER_RECORD: f64 = 1.2;
+const MAX_FORECAST_OVER_PEAK: f64 = 1.2;
 const RECORD_KEPT_A_STEP: f64 = 0.99995;
 /// The forecast grows the fleet only if that is worth this share of it.
 const WORTH_GROWING: f64 = 0.05;
@@ -32,7 +32,7 @@ const WORTH_GROWING: f64 = 0.05;
 const SURGE: f64 = 1.25;
 const SURGE_STARTUPS: u32 = 3;
 /// A fleet that is further than this share from the last decision is somebody else's doing.
-const OBEYED_WITHIN: f64 = 0.15;
+const SIZE_TOLERANCE: f64 = 0.15;
 /// Over the usual peak, for the need hours ahead.
 const MARGIN_AHEAD: f64 = 1.1;
 
@@ -183,7 +183,7 @@ impl Planner {
         let is_obeyed = sample
             .starting
             .and(sample.size())
-            .is_none_or(|size| f64::from(size.abs_diff(current)) <= OBEYED_WITHIN * f64::from(current));
+            .is_none_or(|size| f64::from(size.abs_diff(current)) <= SIZE_TOLERANCE * f64::from(current));
         // Bounds and shortages are not the price's doing, so time spent against one must not wind it up.
         if let Some(missed) = reading
             .filter(|_| !sample.is_warming)
@@ -227,7 +227,7 @@ impl Planner {
             forecast,
             curve,
             price: self.price.in_replicas(self.usual_fleet.value().unwrap_or(1.0).max(1.0)),
-            ceiling: OVER_RECORD * self.record_demand,
+            ceiling: MAX_FORECAST_OVER_PEAK * self.record_demand,
         });
         let least = needed.map_or(0, |(replicas, _)| replicas);
         let best = risk.as_ref().map_or(current, |risk| risk.best(self.settings.max));
@@ -281,9 +281,8 @@ impl Planner {
             _ if self.last_gap.is_some_and(|gap| since(now, gap) < AFTER_GAP * step) => Some(Reason::Gap),
             Some(_) => Some(Reason::Latency),
             None if self.surge.is_some() => Some(Reason::Surge),
-            None => {
-                (self.recent.age(now) < (FIRST_WINDOW * step).max(2 * startup)).then_some(Reason::JustStarted)
-            }
+            None => (self.recent.age(now) < (NO_SHRINK_STEPS * step).max(2 * startup))
+                .then_some(Reason::JustStarted),
         }
     }
 }

@@ -68,8 +68,9 @@ impl Scaler {
 
     /// Whether the fleet should be at zero.
     fn follow_idleness(&mut self, sample: &Sample) -> bool {
-        let Some(timeouts) = self.settings().sleep_after else { return false };
-        let is_over = |idle: Option<Timestamp>| idle.is_some_and(|idle| since(sample.time, idle) >= timeouts);
+        let Some(sleep_after) = self.settings().sleep_after else { return false };
+        let is_over =
+            |idle: Option<Timestamp>| idle.is_some_and(|idle| since(sample.time, idle) >= sleep_after);
         let is_idle = sample.offered == Some(0.0) && scheduled(self.settings(), sample.time).is_none();
         if !is_idle && is_over(self.idle_since) {
             self.planner.restart();

@@ -13,9 +13,9 @@ use crate::settings::MINUTE;
 const WASTED_FLEET_MINUTES: f64 = 0.5;
 const WASTED_REPLICA_MINUTES: f64 = 5.0;
 /// The share of the usual fleet that may go in a minute.
-const MAX_FALL: f64 = 0.5;
+const MAX_SHRINK: f64 = 0.5;
 /// Of the surplus, one in this many stays, or a shrink would land on a dip in the forecast and be undone.
-const ONE_KEPT_IN: u32 = 4;
+const SURPLUS_KEPT_ONE_IN: u32 = 4;
 /// A dip must outlast this before anything goes.
 const MIN_DIP: Duration = Duration::from_mins(2);
 
@@ -42,7 +42,7 @@ impl Stabilizer {
             return current;
         }
         *self = Self::new();
-        let limit = RateLimit { max_fall: MAX_FALL * f64::from(current), ..RateLimit::default() };
-        limit.step_count(current, wanted + (current - wanted) / ONE_KEPT_IN)
+        let limit = RateLimit { max_fall: MAX_SHRINK * f64::from(current), ..RateLimit::default() };
+        limit.step_count(current, wanted + (current - wanted) / SURPLUS_KEPT_ONE_IN)
     }
 }

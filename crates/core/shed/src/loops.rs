@@ -7,7 +7,7 @@ use alse_control::{WindowedPercentile, relative_error};
 
 use crate::contention::{Conditions, Contention, Throttle};
 use crate::detector::{Detector, Evidence, Health};
-use crate::endpoints::{Guidance, Summary, Tracker};
+use crate::endpoints::{Summary, Tracker, TrackingMode};
 use crate::limit::{Limiter, Observation};
 use crate::meter::{Counts, Meter, RecentMean};
 use crate::regime::Regime;
@@ -197,14 +197,14 @@ impl<W: Waiter> Loops<W> {
 
     /// Learns their normal latencies, and frees the slots of their stragglers.
     fn track_endpoints(&mut self, dt: f64, counts: &Counts, settings: &Settings, slots: &Slots) -> Summary {
-        let guidance = Guidance {
+        let mode = TrackingMode {
             learns: self.limiter.service.has_room,
             is_cold: self.limiter.service.stats.is_cold(),
             // A limit that was set by hand bounds all that is in flight.
             retires: settings.limit.is_none() && settings.uses(Mechanism::Stragglers),
             recovery: settings.recovery().div_duration_f64(settings.target.latency),
         };
-        let summary = self.tracker.step(&slots.endpoints, dt, &counts.latencies, guidance);
+        let summary = self.tracker.step(&slots.endpoints, dt, &counts.latencies, mode);
         slots.in_flight.fetch_sub(summary.retired, SeqCst);
         summary
     }

@@ -12,10 +12,10 @@ use crate::contention::{Contention, Throttle};
 use crate::costs::Costs;
 use crate::decision::Holding;
 use crate::engine::Classes;
-use crate::governor::{Allowance, Traffic};
+use crate::forced_shed::ForcedShed;
 use crate::loops::Loops;
 use crate::meter::Meter;
-use crate::probe::Probe;
+use crate::rate_control::{Allowance, Traffic};
 use crate::slots::Slots;
 use crate::{
     Admission, Basis, Checkpoint, Kind, Outcome, Permit, Priority, Reason, Refusal, Request, Settings,
@@ -36,7 +36,7 @@ pub struct Shedder<W> {
     meter: Meter,
     costs: Costs,
     common: Arc<Common>,
-    probe: Probe,
+    probe: ForcedShed,
     pub(crate) classes: Classes,
     /// Copies of the loops' outputs. The first is `f64` bits.
     strain: AtomicU64,
@@ -114,9 +114,9 @@ impl<W: Waiter> Shedder<W> {
             }));
         }
         permit.endpoint = self.slots.endpoints.find(request.endpoint);
-        let timeouts =
+        let relative_target =
             permit.route_target.map(|target| target.div_duration_f32(self.settings().target.latency));
-        self.slots.endpoints.entry(permit.endpoint).describe(timeouts, request.may_stay_quiet);
+        self.slots.endpoints.entry(permit.endpoint).describe(relative_target, request.may_stay_quiet);
         match self.screen(now, &request, &mut permit) {
             Ok(()) if request.is_unwatched => Admission::Decided(Ok(permit)),
             Ok(()) if self.slots.queued.load(SeqCst) == 0 && self.slots.take() => {
@@ -242,7 +242,7 @@ impl<W: Waiter> Shedder<W> {
         Totals { backlog: (in_flight + queued).into(), overloaded, ..totals }
     }
 
-    /// The requests since the last call, for a governor.
+    /// The requests since the last call, for a rate controller.
     pub fn take_traffic(&self) -> Traffic {
         self.common.throttle.take_traffic()
     }

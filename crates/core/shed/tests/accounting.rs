@@ -57,9 +57,9 @@ enum Step {
 
 fn step() -> impl Strategy<Value = Step> {
     let kinds = select(&[Kind::Call, Kind::Call, Kind::Stream, Kind::Generation, Kind::HealthCheck][..]);
-    let timeouts = proptest::option::of((0..400u64).prop_map(Duration::from_millis));
+    let timeout = proptest::option::of((0..400u64).prop_map(Duration::from_millis));
     let progress = select(&[Progress::New, Progress::Begun, Progress::Costly][..]);
-    let request = (select(&Priority::ALL[..]), progress, 0..4u8, kinds, timeouts).prop_map(
+    let request = (select(&Priority::ALL[..]), progress, 0..4u8, kinds, timeout).prop_map(
         |(priority, progress, tenant, kind, timeout)| Request {
             endpoint: Endpoint(tenant.into()),
             may_stay_quiet: false,

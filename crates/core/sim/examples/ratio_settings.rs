@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use alse_shed::governor::Settings;
+use alse_shed::rate_control::Settings;
 use alse_sim::{Measure, Phase, Report, Scenario, Signal, Work};
 
 /// Workers, mean latency and target.

@@ -3,7 +3,6 @@
 //! A run is a pure function of its [`Scenario`], seed included. Times are in seconds.
 
 mod autoscaling;
-mod engine;
 pub mod fleet;
 pub mod gains;
 mod inbox;
@@ -12,6 +11,7 @@ mod report;
 mod scenario;
 mod service;
 mod signals;
+mod simulation;
 pub mod surge;
 pub mod sweep;
 pub mod valued;

@@ -71,7 +71,7 @@ struct Job {
     is_finished: bool,
 }
 
-struct Engine<'a> {
+struct Simulation<'a> {
     run: &'a Run,
     rng: SmallRng,
     now: f64,
@@ -104,7 +104,7 @@ impl Run {
             service
         };
         let gates: Vec<_> = self.stages.last().into_iter().chain(&self.stages).map(settings).collect();
-        let mut engine = Engine {
+        let mut engine = Simulation {
             run: self,
             rng: SmallRng::seed_from_u64(self.seed),
             now: 0.0,
@@ -132,12 +132,12 @@ impl Run {
         self.stages.iter().map(|stage| f64::from(stage.workers) / stage.seconds).fold(f64::INFINITY, f64::min)
     }
 
-    fn timeouts(&self) -> f64 {
+    fn timeout(&self) -> f64 {
         CLIENT_TIMEOUT * TARGET * self.stages.iter().map(|stage| stage.seconds).sum::<f64>()
     }
 }
 
-impl Engine<'_> {
+impl Simulation<'_> {
     fn run(&mut self) {
         let mut events = BinaryHeap::from([(soonest(0.0), Event::Tick), (soonest(0.0), Event::Arrive)]);
         while let Some(&(key, event)) = events.peek() {
@@ -178,7 +178,7 @@ impl Engine<'_> {
             }
             _ => self.pipeline.tick(clock(self.now)),
         }
-        (self.now < self.run.seconds + self.run.timeouts()).then(|| self.pipeline.period().as_secs_f64())
+        (self.now < self.run.seconds + self.run.timeout()).then(|| self.pipeline.period().as_secs_f64())
     }
 
     fn ask(&mut self, job: usize) {
@@ -216,7 +216,7 @@ impl Engine<'_> {
         let Some((shedder, mut permit)) = job.permit.take() else { return };
         job.stage += 1;
         let is_last = job.stage == self.run.stages.len();
-        job.is_finished = is_last && self.now - job.arrived <= self.run.timeouts();
+        job.is_finished = is_last && self.now - job.arrived <= self.run.timeout();
         match self.run.shedding {
             Shedding::ByEvent { lost } if !is_last => {
                 job.permit = Some(if self.rng.random_bool(lost) {

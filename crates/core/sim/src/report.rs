@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use alse_shed::engine::Control;
+use alse_shed::engine::Decider;
 use alse_shed::{Reason, Status, Target};
 
 use crate::autoscaling::POLL_EVERY;
@@ -62,7 +62,7 @@ pub struct Report {
     /// Replicas ready or starting, after each poll of an autoscaler.
     pub sizes: Vec<(f64, u32)>,
     /// Who chose at each step, where there is an engine.
-    pub controls: Vec<Control>,
+    pub controls: Vec<Decider>,
 }
 
 impl Report {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use alse_shed::governor::{Allowance, Governor, Level, Settings, Traffic};
+use alse_shed::rate_control::{Allowance, Level, RateController, Settings, Traffic};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use rand_distr::StandardNormal;
 
@@ -27,7 +27,7 @@ pub struct Signal {
     /// The share of readings that are ten times too low or too high.
     pub outliers: f64,
     pub settings: Settings,
-    /// The signal, or the whole governor, dies at this time.
+    /// The signal, or the whole rate controller, dies at this time.
     pub silent_from: f64,
     pub frozen_from: f64,
 }
@@ -49,19 +49,20 @@ impl Signal {
     }
 }
 
-pub(crate) struct Governed {
+pub(crate) struct RatioMode {
     pub signal: Signal,
-    governor: Governor,
+    rate_controller: RateController,
     rng: SmallRng,
     /// Each with its time.
     latencies: VecDeque<(f64, f64)>,
     utilisations: VecDeque<(f64, f64)>,
 }
 
-impl Governed {
+impl RatioMode {
     pub fn new(signal: Signal, target: f64, seed: u64) -> Self {
-        let (governor, rng) = (Governor::new(signal.settings, target), SmallRng::seed_from_u64(!seed));
-        Self { signal, governor, rng, latencies: VecDeque::new(), utilisations: VecDeque::new() }
+        let (rate_controller, rng) =
+            (RateController::new(signal.settings, target), SmallRng::seed_from_u64(!seed));
+        Self { signal, rate_controller, rng, latencies: VecDeque::new(), utilisations: VecDeque::new() }
     }
 
     pub fn time(&mut self, now: f64, latency: f64) {
@@ -87,10 +88,12 @@ impl Governed {
             }
         };
         let (latency, pressure) = match measure {
-            Measure::Latency => (level(&mut self.latencies, 0.95, self.governor.target), Level::Absent),
+            Measure::Latency => {
+                (level(&mut self.latencies, 0.95, self.rate_controller.target), Level::Absent)
+            }
             Measure::Utilisation(target) => (Level::Absent, level(&mut self.utilisations, 0.5, target)),
         };
-        self.governor
+        self.rate_controller
             .step(Duration::from_secs_f64(tick), traffic, latency, pressure)
             .map(|(allowance, _)| allowance)
     }

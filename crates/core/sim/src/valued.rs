@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use alse_shed::Priority;
-use alse_shed::engine::{Action, Class, ClassValues, Engine, Form, MAX_CLASSES, Offer};
+use alse_shed::engine::{Action, Class, ClassChoices, ClassValues, Engine, MAX_CLASSES, Variant};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
 use crate::{Clients, Fate, Phase, Report, Scenario, Work};
@@ -112,17 +112,17 @@ impl Case {
         let [mut delivered, mut offered] = [0.0; 2];
         for Phase { seconds, workers, clients } in &self.scenario.phases {
             let offer = |(kind, class): (&Clients, &Class)| {
-                let form = |cost: f64, value: f64| Form {
+                let form = |cost: f64, value: f64| Variant {
                     load: kind.rate * cost * kind.work.mean(),
                     value: kind.rate * seconds * value,
                 };
-                Offer {
+                ClassChoices {
                     full: form(1.0, class.value),
                     degraded: class.degraded_value.map(|value| form(kind.brownout, value)),
                     action: Action::Serve,
                 }
             };
-            let mut steps: Vec<Form> = clients
+            let mut steps: Vec<Variant> = clients
                 .iter()
                 .zip(&self.worth.classes)
                 .map(offer)
@@ -131,7 +131,7 @@ impl Case {
                 .collect();
             steps.sort_by(|a, b| b.density().total_cmp(&a.density()));
             let mut room = f64::from(*workers);
-            for Form { load, value } in steps {
+            for Variant { load, value } in steps {
                 (delivered, offered, room) =
                     (delivered + value * (room / load).clamp(0.0, 1.0), offered + value, room - load);
             }

@@ -1,6 +1,6 @@
 //! A gate that sees no request finish, and has only late signals.
 
-use alse_shed::governor::Settings;
+use alse_shed::rate_control::Settings;
 use alse_shed::{Priority, TenantLimits};
 use alse_sim::{Clients, Measure, Phase, Report, Scenario, Signal, Work};
 
@@ -93,7 +93,7 @@ fn a_pressure_that_shedding_cannot_lower_leaves_a_tenth_of_the_days_traffic() {
 }
 
 #[test]
-fn no_ratio_outlives_its_signal_or_its_governor() {
+fn no_ratio_outlives_its_signal_or_its_rate_controller() {
     for signal in [
         Signal { silent_from: 80.0, ..utilisation(false) },
         Signal { frozen_from: 80.0, ..utilisation(false) },

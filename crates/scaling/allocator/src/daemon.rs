@@ -53,7 +53,7 @@ pub fn run(config: Config, draining: CancellationToken) -> LocalBoxFuture<'stati
             draining: draining.clone(),
         };
         tokio::spawn(admin.serve(listener, security));
-        let governing = async {
+        let rate_loop = async {
             loop {
                 // For a leader only a write shows that the store is well: a full disk can still be read.
                 store.note(match ledger_store.vacancy(2 * period).await {
@@ -66,7 +66,7 @@ pub fn run(config: Config, draining: CancellationToken) -> LocalBoxFuture<'stati
                 sleep(period / 4).await;
             }
         };
-        draining.run_until_cancelled(governing).await;
+        draining.run_until_cancelled(rate_loop).await;
         Ok(())
     })
 }

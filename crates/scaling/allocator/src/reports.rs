@@ -88,10 +88,10 @@ impl RegionReports {
     }
 
     pub fn share_out(&mut self, allocator: &mut Allocator, now: Duration, time: Timestamp) -> Shares {
-        let (timeouts, held) = (LOST_AFTER * self.config.period(), allocator.held());
+        let (timeout, held) = (LOST_AFTER * self.config.period(), allocator.held());
         for region in &mut self.regions {
-            region.needs.take_if(|(then, _)| now > *then + timeouts);
-            region.gates.retain(|_, (then, _)| now <= *then + timeouts);
+            region.needs.take_if(|(then, _)| now > *then + timeout);
+            region.gates.retain(|_, (then, _)| now <= *then + timeout);
         }
         let was_settled: Vec<bool> = self.regions.iter().map(|region| region.is_settled).collect();
         let wanted: Vec<HashMap<&str, f64>> = self.regions.iter().map(Region::wanted).collect();
@@ -112,7 +112,7 @@ impl RegionReports {
                     }
                 }
                 // It may not have had time to report.
-                None if now < self.opened + timeouts => {
+                None if now < self.opened + timeout => {
                     Claim { floor: floor.max(held[index]), now: 0, soon: 0, max, weight }
                 }
                 None => Claim { floor: 0, now: 0, soon: 0, max: 0, weight },

@@ -21,7 +21,7 @@ pub struct Contract {
 /// Requests a second, by tenant.
 type Rates = HashMap<Box<[u8]>, f64>;
 
-struct Allotment {
+struct AllocatorRates {
     rates: Rates,
     until: Duration,
 }
@@ -29,7 +29,7 @@ struct Allotment {
 #[derive(Default)]
 pub struct Contracts {
     has_any: AtomicBool,
-    allotted: ArcSwapOption<Allotment>,
+    allotted: ArcSwapOption<AllocatorRates>,
     granted: RwLock<HashMap<Box<[u8]>, Contract>>,
 }
 
@@ -57,7 +57,7 @@ impl Contracts {
 
     /// An allocator's rates, which replace its last and hold beside any contracts.
     pub fn allot(&self, rates: Rates, until: Duration) {
-        self.allotted.store((!rates.is_empty()).then(|| Allotment { rates, until }.into()));
+        self.allotted.store((!rates.is_empty()).then(|| AllocatorRates { rates, until }.into()));
     }
 
     pub(crate) fn tighten(

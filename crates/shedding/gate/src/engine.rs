@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use alse_shed::engine::{ClassValues, Control, Engine, EngineLoop};
+use alse_shed::engine::{ClassValues, Decider, Engine, EngineLoop};
 use prometheus::{IntGauge, Registry, register_int_gauge_with_registry};
 use tracing::warn;
 
@@ -28,7 +28,7 @@ pub struct Filter {
 pub(crate) struct EngineDriver {
     running: Option<(Arc<EngineSetup>, EngineLoop, Box<dyn Engine>)>,
     due: Duration,
-    control: Control,
+    decider: Decider,
     is_handed_back: IntGauge,
 }
 
@@ -52,7 +52,7 @@ impl EngineDriver {
     pub fn new(registry: &Registry) -> prometheus::Result<Self> {
         let help = "1 while the gate sheds by priority because its engine's inputs are out of range, or the engine did worse.";
         let is_handed_back = register_int_gauge_with_registry!("alse_engine_handed_back", help, registry)?;
-        Ok(Self { running: None, due: Duration::ZERO, control: Control::Calm, is_handed_back })
+        Ok(Self { running: None, due: Duration::ZERO, decider: Decider::Calm, is_handed_back })
     }
 
     pub fn tick(&mut self, now: Duration, shedder: &Shedder, setup: Option<&Arc<EngineSetup>>) {
@@ -66,10 +66,10 @@ impl EngineDriver {
             return;
         };
         self.due = now + shedder.settings().target.latency;
-        let control = engine_loop.step(now, shedder, &mut **engine);
-        if std::mem::replace(&mut self.control, control) != control && control == Control::Outperformed {
+        let decider = engine_loop.step(now, shedder, &mut **engine);
+        if std::mem::replace(&mut self.decider, decider) != decider && decider == Decider::Outperformed {
             warn!("the engine has done worse than the PI controller, which takes over for a while");
         }
-        self.is_handed_back.set(matches!(control, Control::Unfamiliar | Control::Outperformed).into());
+        self.is_handed_back.set(matches!(decider, Decider::Unfamiliar | Decider::Outperformed).into());
     }
 }

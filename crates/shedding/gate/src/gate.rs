@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use alse_shed::governor::{Allowance, Traffic};
+use alse_shed::rate_control::{Allowance, Traffic};
 use alse_shed::{Checkpoint, Refusal, Status, Totals};
 use alse_wire::demand::Demand;
 use arc_swap::ArcSwapOption;

@@ -41,7 +41,7 @@ struct RequestInfo {
 }
 
 /// What follows an answer.
-pub enum Then<B> {
+pub enum AfterResponse<B> {
     Next,
     Close,
     /// The answer was a 101, with this for a body.
@@ -82,12 +82,12 @@ impl<S: Io> Connection<S> {
         &mut self,
         answer: Pin<&mut impl Future<Output = Response<B>>>,
         is_last: impl FnOnce() -> bool,
-    ) -> Result<Then<B>, Error> {
+    ) -> Result<AfterResponse<B>, Error> {
         let (mut head, body) = self.wait_for(answer).await?.into_parts();
         head.version = self.request_info.version;
         if head.status == StatusCode::SWITCHING_PROTOCOLS {
             Message::response(&head, None, "").flush(&mut self.writer).await?;
-            return Ok(Then::Switch(body));
+            return Ok(AfterResponse::Switch(body));
         }
         let unknown_length =
             if head.version == Version::HTTP_10 { Framing::UntilClose } else { Framing::Chunked };
@@ -115,7 +115,7 @@ impl<S: Io> Connection<S> {
         if let Some(feed) = &mut self.feed {
             Box::pin(feed.run_while_wanted(&mut self.reader)).await;
         }
-        Ok(if stays_open { Then::Next } else { Then::Close })
+        Ok(if stays_open { AfterResponse::Next } else { AfterResponse::Close })
     }
 
     pub async fn close(mut self) {

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::pin::pin;
 
-use alse_http1::server::Then;
+use alse_http1::server::AfterResponse;
 use alse_http1::{BoxError, client, server};
 use bytes::Bytes;
 use futures_util::stream;
@@ -36,7 +36,7 @@ fn hop(pipe_bytes: usize, upstream: impl Fn() -> DuplexStream + Send + Sync + 's
                     }
                 }
             });
-            if !matches!(client.respond(answer, || false).await, Ok(Then::Next)) {
+            if !matches!(client.respond(answer, || false).await, Ok(AfterResponse::Next)) {
                 break;
             }
         }

@@ -5,7 +5,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
-use alse_http1::server::{Connection as Http1, Then};
+use alse_http1::server::{AfterResponse, Connection as Http1};
 use alse_http1::{Error, Io, RequestBody};
 use http::Request;
 use http_body_util::Either;
@@ -53,9 +53,9 @@ impl ClientConnection {
             let Some(request) = request else { break };
             let _busy = self.connection.busy();
             let tunnel = match self.answer(request, &mut client, timer.as_mut()).await {
-                Ok(Then::Next) => continue,
-                Ok(Then::Close) => break,
-                Ok(Then::Switch(content)) => Box::pin(content.tunnel(client.into_tunnel())),
+                Ok(AfterResponse::Next) => continue,
+                Ok(AfterResponse::Close) => break,
+                Ok(AfterResponse::Switch(content)) => Box::pin(content.tunnel(client.into_tunnel())),
                 Err(_) => return,
             };
             return tunnel.await;
@@ -68,7 +68,7 @@ impl ClientConnection {
         request: Request<RequestBody>,
         client: &mut Http1<impl Io>,
         timer: Pin<&mut Sleep>,
-    ) -> Result<Then<Content>, Error> {
+    ) -> Result<AfterResponse<Content>, Error> {
         // It owns the request, so that an unread body is known to be unwanted when the answer is written.
         let answer = pin!(async {
             let mut request = request.map(|body| Upload::new(Either::Left(body)));

@@ -111,7 +111,7 @@ impl Signals {
                 self.0.settings.load().follow.is_none(),
                 "tenant_id: missing, and the service's contract goes to the gate that this one follows",
             )?;
-            self.0.governing.lock().contract = requests.map(|rate| (rate, until));
+            self.0.rate_loop.lock().contract = requests.map(|rate| (rate, until));
             return Ok(());
         };
         require((1..=MAX_ID_BYTES).contains(&tenant.len()), "tenant_id: expected 1 to 256 bytes")?;

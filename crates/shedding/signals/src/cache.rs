@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use alse_shed::governor::Level;
+use alse_shed::rate_control::Level;
 use parking_lot::Mutex;
 use prometheus::{GaugeVec, Registry, register_gauge_vec_with_registry};
 use serde::Serialize;

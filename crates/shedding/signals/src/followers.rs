@@ -7,8 +7,8 @@ use alse_net::api::Invalid;
 use parking_lot::Mutex;
 
 use crate::Signals;
-use crate::governing::TICKS_TO_LIVE;
 use crate::proto::{Ratio, Traffic};
+use crate::rate_loop::TICKS_TO_LIVE;
 
 const MAX_FOLLOWERS: usize = 10_000;
 /// Each gate counts as offered this much more of the mean, so that an idle one can serve its first requests.
@@ -54,11 +54,11 @@ impl Signals {
             followers.insert(follower, (shared.gate.now(), traffic));
         }
         let ttl_ms = (TICKS_TO_LIVE * shared.settings.load().tick).as_millis() as u32;
-        let governing = shared.governing.lock();
-        let Some((all, signal)) = governing.allowance.clone() else {
+        let rate_loop = shared.rate_loop.lock();
+        let Some((all, signal)) = rate_loop.allowance.clone() else {
             return Ok(Ratio { ttl_ms, ..Ratio::default() });
         };
-        let rate = all.rate * shared.followers.share(offered, governing.offered);
+        let rate = all.rate * shared.followers.share(offered, rate_loop.offered);
         Ok(Ratio {
             ratio: (1.0 - rate / offered).max(0.0),
             requests_per_second: Some(rate),

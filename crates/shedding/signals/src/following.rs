@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use alse_shed::Reason;
-use alse_shed::governor::Allowance;
+use alse_shed::rate_control::Allowance;
 use anyhow::Context;
 use reqwest::Url;
 use tokio::sync::mpsc;
@@ -12,9 +12,9 @@ use tokio_stream::wrappers::ReceiverStream;
 use tracing::{info, warn};
 
 use crate::Signals;
-use crate::governing::CONTRACT;
 use crate::proto::Traffic;
 use crate::proto::signals_client::SignalsClient;
+use crate::rate_loop::CONTRACT;
 
 /// Shorter than any leader's tick, so that following adds little delay.
 const REPORT_EVERY: Duration = Duration::from_millis(500);
@@ -32,7 +32,7 @@ pub(crate) async fn follow(signals: Signals, leader: Url) {
                 "the gate that this one follows is lost"
             );
         }
-        signals.0.governing.lock().show(None, 0.0, signals.0.gate.contracts().expire(signals.0.gate.now()));
+        signals.0.rate_loop.lock().show(None, 0.0, signals.0.gate.contracts().expire(signals.0.gate.now()));
         sleep(REPORT_EVERY).await;
     }
 }
@@ -68,7 +68,7 @@ async fn exchange(
         let reason = if ratio.signal == CONTRACT { Reason::Contract } else { Reason::Signal };
         let allowance = rate.map(|rate| Allowance { rate, burst: ratio.burst_seconds.max(0.0), reason });
         gate.allow(allowance, Duration::from_millis(ratio.ttl_ms.into()).min(MAX_LIFE));
-        signals.0.governing.lock().show(
+        signals.0.rate_loop.lock().show(
             rate.map(|rate| (rate, ratio.signal.as_str())),
             offered,
             gate.contracts().expire(gate.now()),

@@ -5,8 +5,8 @@ mod api;
 mod cache;
 mod followers;
 mod following;
-mod governing;
 mod otlp;
+mod rate_loop;
 mod series;
 mod settings;
 mod sources;
@@ -30,7 +30,7 @@ use tokio::task::JoinSet;
 
 use self::cache::SignalCache;
 use self::followers::Followers;
-use self::governing::Governing;
+use self::rate_loop::RateLoop;
 pub use self::settings::{Container, Metric, Resource, Runtime, Settings, Signal, Source};
 pub use self::sources::scrape::points as points_on_page;
 
@@ -45,7 +45,7 @@ struct Shared {
     settings: ArcSwap<Settings>,
     cache: SignalCache,
     followers: Followers,
-    governing: Mutex<Governing>,
+    rate_loop: Mutex<RateLoop>,
     tasks: Mutex<JoinSet<()>>,
 }
 
@@ -59,7 +59,7 @@ impl Signals {
     ) -> anyhow::Result<Self> {
         let signals = Self(Arc::new(Shared {
             cache: SignalCache::new(registry)?,
-            governing: Governing::new(&settings).into(),
+            rate_loop: RateLoop::new(&settings).into(),
             settings: ArcSwap::from_pointee(settings.clone()),
             followers: Followers::default(),
             tasks: Mutex::default(),
@@ -79,10 +79,10 @@ impl Signals {
             tasks.spawn(sources::poll(self.clone(), signal, settings.tick));
         }
         if let Some(leader) = settings.follow {
-            self.0.governing.lock().allowance = None;
+            self.0.rate_loop.lock().allowance = None;
             tasks.spawn(following::follow(self.clone(), leader));
         } else {
-            tasks.spawn(governing::govern(self.clone(), settings.tick));
+            tasks.spawn(rate_loop::run(self.clone(), settings.tick));
         }
         *self.0.tasks.lock() = tasks;
     }
@@ -109,7 +109,7 @@ impl Signals {
     }
 
     pub fn status(&self) -> Value {
-        let mut status = json!(self.0.governing.lock().status);
+        let mut status = json!(self.0.rate_loop.lock().status);
         (status["followers"], status["readings"]) =
             (self.0.followers.len().into(), json!(self.0.cache.status(self.0.gate.now())));
         status

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use alse_shed::governor;
+use alse_shed::rate_control;
 use ipnet::IpNet;
 use reqwest::Url;
 
@@ -12,7 +12,7 @@ use reqwest::Url;
 pub struct Settings {
     pub signals: Vec<Signal>,
     pub tick: Duration,
-    pub governor: governor::Settings,
+    pub rate_controller: rate_control::Settings,
     /// A gate whose ratio to take, in place of signals of its own.
     pub follow: Option<Url>,
     /// Who may push, grant and follow, beside loopback.

@@ -4,7 +4,7 @@
 use std::time::Instant;
 
 use alse_learn::dqn;
-use alse_shed::engine::{Action, ByValue, Control, Engine, Observation};
+use alse_shed::engine::{Action, ByValue, Decider, Engine, Observation};
 use alse_sim::valued::{Case, Known, Score};
 
 const CASES: u64 = 100;
@@ -33,7 +33,7 @@ fn main() -> anyhow::Result<()> {
             let handed_back = report
                 .controls
                 .iter()
-                .filter(|control| matches!(control, Control::Unfamiliar | Control::Outperformed))
+                .filter(|control| matches!(control, Decider::Unfamiliar | Decider::Outperformed))
                 .count();
             [reward, 100.0 * late, 100.0 * handed_back as f64 / report.controls.len().max(1) as f64]
         };

@@ -6,7 +6,7 @@ use alse_forecast::window::{FIXED, HORIZON, PRESENT, WINDOW};
 use alse_forecast::{Example, Part};
 use alse_learn::dqn::Trainer;
 use alse_learn::forecasters::Model;
-use alse_shed::engine::{Action, Engine, Form, Observation, Offer};
+use alse_shed::engine::{Action, ClassChoices, Engine, Observation, Variant};
 
 /// The season's coming move, less half of the last value's, and only the size of that.
 fn example(rng: &mut fastrand::Rng) -> Example {
@@ -40,8 +40,8 @@ fn each_forecaster_learns_from_one_series_what_no_line_fits_and_serves_another()
 
 /// Two classes that each fill the service, of which `dear` is worth nine times the other.
 fn observation(dear: usize, reward: f64) -> Observation {
-    let offer = |class| Offer {
-        full: Form { load: 1.0, value: if class == dear { 0.9 } else { 0.1 } },
+    let offer = |class| ClassChoices {
+        full: Variant { load: 1.0, value: if class == dear { 0.9 } else { 0.1 } },
         degraded: None,
         action: Action::Serve,
     };

@@ -2,17 +2,18 @@
 
 use std::error::Error;
 use std::panic::AssertUnwindSafe;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use alse_config::value;
 use alse_config::values::{Name, Url};
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail, ensure};
 use etcdrs::client::{Delete, Put, TransactionCheck, TransactionCheckOp, TransactionOp};
 use etcdrs::{Client, LeaseId, OperationError, Record, Revision, WatchErrorKind};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use tokio_stream::StreamExt;
+use tonic::ConnectError;
 
 use crate::Format;
 
@@ -22,6 +23,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 /// All that etcd says to a caller who has not logged in.
 const NOT_LOGGED_IN: &str = "etcdserver: user name is empty";
+const MALFORMED: &str = "etcd's answer is malformed";
+const LOGIN_REFUSED: &str = "the user or password is missing or wrong: check USER:PASSWORD@ in the URL";
+/// Checking a password costs etcd tens of milliseconds of CPU, and many gates may have the same wrong one.
+const LOGIN_PAUSE: Duration = Duration::from_secs(10);
 
 value!(
     Cluster((Vec<reqwest::Url>, String)),
@@ -40,6 +45,7 @@ pub struct Etcd {
     urls: Vec<reqwest::Url>,
     /// The member in use, counted on past the last, and its client.
     member: Mutex<(usize, Client)>,
+    login_refused_at: Mutex<Option<Instant>>,
     prefix: String,
 }
 
@@ -74,6 +80,7 @@ impl Etcd {
         Ok(Self {
             urls: urls.clone(),
             member: (0, client(urls, 0)?).into(),
+            login_refused_at: Mutex::default(),
             prefix: format!("/alse/{name}/"),
         })
     }
@@ -143,10 +150,9 @@ impl Etcd {
         // The library panics on an event of watch 0, which is what etcd's gRPC proxy calls a stream's first watch.
         let watches = client.watch().key(self.key("never-written"));
         let mut events = watches.prefix(self.key(folder) + "/").start_revision(next).start();
-        match without_panic(events.next()).await? {
+        match without_panic(events.next()).await.context(MALFORMED)? {
             Some(Err(error)) if error.kind() != WatchErrorKind::Compacted => {
-                self.leave(turn)?;
-                Err(describe(&error))
+                Err(self.fail(turn, &describe(&error)))
             }
             _ => Ok(()),
         }
@@ -158,17 +164,26 @@ impl Etcd {
         repeat: Repeat,
         call: impl Fn(Client) -> F,
     ) -> anyhow::Result<T> {
+        let is_paused = self.login_refused_at.lock().is_some_and(|then| then.elapsed() < LOGIN_PAUSE);
+        ensure!(!is_paused, "etcd: {LOGIN_REFUSED}");
         let mut members_left = self.urls.len();
         loop {
             let (turn, client) = self.member.lock().clone();
-            let (failure, is_unsent) = match tokio::time::timeout(TIMEOUT, without_panic(call(client))).await
-            {
-                Ok(Ok(Ok(answer))) => return Ok(answer),
-                Ok(Ok(Err(error))) => (describe(&error), is_unsent(&error)),
-                Ok(Err(malformed)) => (malformed, false),
-                Err(_) => (anyhow!("etcd: no answer in 3 s"), false),
+            let (cause, is_unsent) = match tokio::time::timeout(TIMEOUT, without_panic(call(client))).await {
+                Ok(Some(Ok(answer))) => return Ok(answer),
+                Ok(Some(Err(error)))
+                    if error.grpc_status().is_some_and(|status| status.message() == NOT_LOGGED_IN) =>
+                {
+                    *self.login_refused_at.lock() = Some(Instant::now());
+                    bail!("etcd: {LOGIN_REFUSED}");
+                }
+                Ok(Some(Err(error))) => {
+                    (describe(&error), causes(&error).any(|cause| cause.is::<ConnectError>()))
+                }
+                Ok(None) => (MALFORMED.to_owned(), false),
+                Err(_) => ("no answer in 3 s".to_owned(), false),
             };
-            self.leave(turn)?;
+            let failure = self.fail(turn, &cause);
             members_left -= 1;
             if members_left == 0 || !(is_unsent || repeat == Repeat::Always) {
                 return Err(failure);
@@ -177,12 +192,16 @@ impl Etcd {
     }
 
     /// Moves to the next member, unless another call has. The new client also takes up a renewed certificate.
-    fn leave(&self, failed_turn: usize) -> anyhow::Result<()> {
+    fn fail(&self, turn: usize, cause: &str) -> anyhow::Error {
         let mut member = self.member.lock();
-        if member.0 == failed_turn {
-            *member = (failed_turn + 1, client(&self.urls, failed_turn + 1)?);
+        if member.0 == turn {
+            match client(&self.urls, turn + 1) {
+                Ok(next) => *member = (turn + 1, next),
+                Err(error) => return error,
+            }
         }
-        Ok(())
+        let address = self.urls[turn % self.urls.len()].origin().ascii_serialization();
+        anyhow!("etcd at {address}, under {}: {cause}", self.prefix)
     }
 
     fn key(&self, key: &str) -> String {
@@ -213,21 +232,17 @@ fn client(urls: &[reqwest::Url], turn: usize) -> anyhow::Result<Client> {
 }
 
 /// The library panics on an answer that etcd itself would not give, and that must not end the task that asked.
-async fn without_panic<T>(call: impl Future<Output = T>) -> anyhow::Result<T> {
-    AssertUnwindSafe(call).catch_unwind().await.map_err(|_| anyhow!("etcd: the answer is malformed"))
+async fn without_panic<T>(call: impl Future<Output = T>) -> Option<T> {
+    AssertUnwindSafe(call).catch_unwind().await.ok()
 }
 
-fn describe(error: &impl OperationError) -> anyhow::Error {
-    match error.grpc_status().map(tonic::Status::message) {
-        Some(NOT_LOGGED_IN) => {
-            anyhow!("etcd: the user or password is missing or wrong: give USER:PASSWORD@ in its URL")
-        }
-        Some(message) => anyhow!("etcd: {message}"),
-        None => anyhow!("etcd: {error}"),
-    }
+/// The first cause, such as a refused connection, or else etcd's own words.
+fn describe(error: &impl OperationError) -> String {
+    let words =
+        || error.grpc_status().map_or_else(|| error.to_string(), |status| status.message().to_owned());
+    causes(error).last().map_or_else(words, ToString::to_string)
 }
 
-fn is_unsent(error: &impl OperationError) -> bool {
-    let first = error.grpc_status().and_then(Error::source);
-    std::iter::successors(first, |&cause| cause.source()).any(|cause| cause.is::<tonic::ConnectError>())
+fn causes(error: &impl OperationError) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    std::iter::successors(error.grpc_status().and_then(Error::source), |&cause| cause.source())
 }

@@ -19,23 +19,23 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 /// So that the state of gates that are gone does not pile up.
 const KEPT_IN_REDIS: Duration = Duration::from_hours(1);
 
-value!(Location(Where), "a file, or redis://HOST:PORT or rediss://HOST:PORT", |text| match text
+value!(Location(Backend), "a file, or redis://HOST:PORT or rediss://HOST:PORT", |text| match text
     .split_once("://")
 {
-    None => (!text.is_empty()).then(|| Where::File(text.into())),
-    Some(("redis" | "rediss", _)) => Url::parse(text).ok().filter(Url::has_host).map(Where::Redis),
+    None => (!text.is_empty()).then(|| Backend::File(text.into())),
+    Some(("redis" | "rediss", _)) => Url::parse(text).ok().filter(Url::has_host).map(Backend::Redis),
     Some(_) => None,
 });
 
 #[derive(Clone, PartialEq)]
-pub enum Where {
+pub enum Backend {
     File(PathBuf),
     /// It may hold a password.
     Redis(Url),
 }
 
 pub struct StateStore {
-    location: Where,
+    location: Backend,
     name: String,
     keys: Keys,
     connection: Option<MultiplexedConnection>,
@@ -45,11 +45,11 @@ pub struct StateStore {
 
 impl Location {
     pub fn file(path: PathBuf) -> Self {
-        Self(Where::File(path))
+        Self(Backend::File(path))
     }
 
     pub fn is_redis(&self) -> bool {
-        matches!(self.0, Where::Redis(_))
+        matches!(self.0, Backend::Redis(_))
     }
 }
 
@@ -62,7 +62,7 @@ impl StateStore {
         let loaded = async {
             let Some(stored) = self.read().await? else { return Ok(None) };
             // A file may be from before there were keys, but whoever can write to Redis must not get round them.
-            let may_be_plain = !self.keys.is_set() || matches!(self.location, Where::File(_));
+            let may_be_plain = !self.keys.is_set() || matches!(self.location, Backend::File(_));
             ensure!(may_be_plain || Keys::is_sealed(&stored), "it is not encrypted");
             T::decode(&self.keys.open(&self.name, stored)?).map(Some)
         };
@@ -82,21 +82,21 @@ impl StateStore {
 
     async fn read(&mut self) -> anyhow::Result<Option<Vec<u8>>> {
         match self.location.clone() {
-            Where::Redis(url) => self.ask(url, redis::cmd("GET").arg(self.key())).await,
-            Where::File(path) => Ok(spawn_blocking(move || files::read_if_present(&path)).await??),
+            Backend::Redis(url) => self.ask(url, redis::cmd("GET").arg(self.key())).await,
+            Backend::File(path) => Ok(spawn_blocking(move || files::read_if_present(&path)).await??),
         }
     }
 
     async fn write(&mut self, bytes: Vec<u8>) -> anyhow::Result<()> {
         match self.location.clone() {
-            Where::Redis(url) => {
+            Backend::Redis(url) => {
                 self.ask(
                     url,
                     redis::cmd("SET").arg(self.key()).arg(bytes).arg("EX").arg(KEPT_IN_REDIS.as_secs()),
                 )
                 .await
             }
-            Where::File(path) => Ok(spawn_blocking(move || files::replace(&path, &bytes)).await??),
+            Backend::File(path) => Ok(spawn_blocking(move || files::replace(&path, &bytes)).await??),
         }
     }
 
@@ -134,8 +134,8 @@ async fn connect(mut url: Url) -> anyhow::Result<MultiplexedConnection> {
 impl std::fmt::Display for StateStore {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.location {
-            Where::File(path) => path.display().fmt(f),
-            Where::Redis(_) => write!(f, "{} in Redis", self.key()),
+            Backend::File(path) => path.display().fmt(f),
+            Backend::Redis(_) => write!(f, "{} in Redis", self.key()),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Holds admissions to the rate that a [governor](crate::governor) allows, with no need of completions.
+//! Holds admissions to the rate that a [rate controller](crate::rate_controller) allows, with no need of completions.
 //!
 //! The ratio follows offered traffic from tick to tick, so a further surge does not pass. It becomes the same
 //! cut-off as the limit's: by priority, then by tenant, within each tenant's bounds.
@@ -10,7 +10,7 @@ use alse_control::blend;
 use parking_lot::Mutex;
 
 use super::cutoff::CutOff;
-use crate::governor::{Allowance, Traffic};
+use crate::rate_control::{Allowance, Traffic};
 use crate::{Reason, Request};
 
 /// Offered traffic is averaged over this many seconds, or this many allowed requests if that is longer.
@@ -21,7 +21,7 @@ const FLOW_MEMORY: f64 = 20.0;
 
 #[derive(Debug, Default)]
 pub(crate) struct Throttle {
-    /// Off, and free, until a governor first asks.
+    /// Off, and free, until a rate controller first asks.
     is_on: AtomicBool,
     state: Mutex<State>,
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use self::cohorts::Cohorts;
-pub(crate) use self::record::Guidance;
+pub(crate) use self::record::TrackingMode;
 pub(crate) use self::tracker::{Summary, Tracker};
 use crate::Endpoint;
 use crate::sharded::CachePadded;
@@ -40,7 +40,7 @@ pub(crate) struct Entry {
     answers: AtomicU32,
     latency_sum: AtomicU64,
     /// Its route's target over the gate's, as `f32` bits. Zero for none.
-    timeouts: AtomicU32,
+    relative_target: AtomicU32,
     /// Its requests may be watches, which get no answer until there is news.
     may_stay_quiet: AtomicBool,
     /// The most requests that may be open. Zero for none.
@@ -117,17 +117,19 @@ impl Entry {
     }
 
     /// Says how many times longer than the gate's target its requests may take, and whether they may be watches.
-    pub fn describe(&self, timeouts: Option<f32>, may_stay_quiet: bool) {
+    pub fn describe(&self, relative_target: Option<f32>, may_stay_quiet: bool) {
         // It hardly ever changes, and a load is cheaper than a store.
-        let timeouts = timeouts.map_or(0, f32::to_bits);
-        if (self.timeouts.load(Relaxed), self.may_stay_quiet.load(Relaxed)) != (timeouts, may_stay_quiet) {
-            self.timeouts.store(timeouts, Relaxed);
+        let relative_target = relative_target.map_or(0, f32::to_bits);
+        if (self.relative_target.load(Relaxed), self.may_stay_quiet.load(Relaxed))
+            != (relative_target, may_stay_quiet)
+        {
+            self.relative_target.store(relative_target, Relaxed);
             self.may_stay_quiet.store(may_stay_quiet, Relaxed);
         }
     }
 
-    fn timeouts(&self) -> f64 {
-        f32::from_bits(self.timeouts.load(Relaxed)).max(1.0).into()
+    fn relative_target(&self) -> f64 {
+        f32::from_bits(self.relative_target.load(Relaxed)).max(1.0).into()
     }
 
     pub fn is_at_cap(&self) -> bool {

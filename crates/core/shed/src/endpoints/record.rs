@@ -11,7 +11,7 @@ use crate::meter::Answers;
 
 /// What the limit tells the tracker.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Guidance {
+pub(crate) struct TrackingMode {
     /// The service has room, so its latencies are normal ones.
     pub learns: bool,
     /// Little is known yet, and the first answers are the fastest.
@@ -39,16 +39,16 @@ pub(super) struct Record {
 
 impl Record {
     /// Takes the answers since the last tick. `slowdown` is that of the other endpoints.
-    pub fn learn(&mut self, entry: &Entry, dt: f64, slowdown: f64, guidance: Guidance) -> Answers {
+    pub fn learn(&mut self, entry: &Entry, dt: f64, slowdown: f64, mode: TrackingMode) -> Answers {
         let (count, sum) = entry.drain();
         self.since_answer += dt;
         if count == 0.0 {
             return Answers::default();
         }
         let (latency, since) = (sum / count, std::mem::take(&mut self.since_answer));
-        if guidance.learns && guidance.is_cold {
+        if mode.learns && mode.is_cold {
             self.normal.start(count, latency);
-        } else if guidance.learns {
+        } else if mode.learns {
             self.normal.learn(count, latency, since);
         } else if !self.normal.is_known() {
             self.normal.learn(count, latency / slowdown.max(1.0), since);
@@ -59,7 +59,7 @@ impl Record {
 
     /// Takes its stragglers out of the limit. Returns how many they are, and for how long each held its slot.
     pub fn retire(&mut self, entry: &Entry, now: f64, rule: &StragglerRule, retires: bool) -> (u32, f64) {
-        let age = if self.never_answers() { 0.0 } else { rule.age() * entry.timeouts() };
+        let age = if self.never_answers() { 0.0 } else { rule.age() * entry.relative_target() };
         let before = match retires {
             true if self.never_answers() => now,
             true => rule.cutoff(now, age),

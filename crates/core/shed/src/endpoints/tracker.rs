@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use alse_control::Histogram;
 
 use super::cap::Cap;
-use super::record::{Guidance, Record};
+use super::record::{Record, TrackingMode};
 use super::stragglers::StragglerRule;
 use super::{Endpoints, MAX_ENDPOINTS};
 use crate::meter::{Answers, RecentMean};
@@ -57,19 +57,19 @@ impl Tracker {
         endpoints: &Endpoints,
         dt: f64,
         latencies: &Histogram,
-        guidance: Guidance,
+        mode: TrackingMode,
     ) -> Summary {
         self.now += dt;
         self.rule.note_answers(self.now, latencies);
-        let retires = guidance.retires && self.stragglers < MAX_STRAGGLERS;
+        let retires = mode.retires && self.stragglers < MAX_STRAGGLERS;
         let (mut summary, slowdown) = (Summary::default(), self.slowdown.value().unwrap_or(1.0));
         self.stragglers = 0;
         for (index, entry) in endpoints.used() {
             let record = &mut self.records[index];
-            let answers = record.learn(entry, dt, slowdown, guidance);
+            let answers = record.learn(entry, dt, slowdown, mode);
             let was_stuck = record.never_answers();
             let (retired, age) = record.retire(entry, self.now, &self.rule, retires);
-            record.follow(entry, dt / guidance.recovery, answers, if was_stuck { 0 } else { retired });
+            record.follow(entry, dt / mode.recovery, answers, if was_stuck { 0 } else { retired });
 
             let is_awaited = record.normal.latency().is_some() || !entry.may_stay_quiet.load(Relaxed);
             summary.answers += answers;
@@ -137,7 +137,8 @@ mod tests {
     use crate::Endpoint;
 
     const TICK: f64 = 0.025;
-    const GUIDANCE: Guidance = Guidance { learns: true, is_cold: false, retires: true, recovery: 5.0 };
+    const GUIDANCE: TrackingMode =
+        TrackingMode { learns: true, is_cold: false, retires: true, recovery: 5.0 };
 
     #[derive(Default)]
     struct Table {
@@ -151,14 +152,14 @@ mod tests {
         }
 
         /// At each tick, each of `answers` is an endpoint that answers with that latency.
-        fn run(&mut self, time: f64, answers: &[(u64, f64)], guidance: Guidance) -> Summary {
+        fn run(&mut self, time: f64, answers: &[(u64, f64)], mode: TrackingMode) -> Summary {
             let tick = |_| {
                 let mut latencies = Histogram::default();
                 for &(key, latency) in answers {
                     self.endpoints.entry(self.endpoints.find(Endpoint(key))).record(latency);
                     latencies.record(latency);
                 }
-                self.tracker.step(&self.endpoints, TICK, &latencies, guidance)
+                self.tracker.step(&self.endpoints, TICK, &latencies, mode)
             };
             (0..(time / TICK) as u32).map(tick).last().unwrap()
         }
@@ -166,7 +167,7 @@ mod tests {
 
     #[test]
     fn an_answer_is_slow_only_against_its_own_endpoint() {
-        let (mut table, full) = (Table::default(), Guidance { learns: false, ..GUIDANCE });
+        let (mut table, full) = (Table::default(), TrackingMode { learns: false, ..GUIDANCE });
         table.run(5.0, &[(1, 0.05), (2, 0.5)], GUIDANCE);
         for (answer, slowdown) in [((2, 0.5), 1.0), ((1, 0.5), 10.0)] {
             let Answers { latency, normal, .. } = table.run(5.0, &[answer], full).answers;

@@ -1,14 +1,14 @@
 //! The greedy rule: capacity goes to whatever brings the most value for the time that it holds a slot.
 
-use super::{Action, Engine, Form, Observation, Offer};
+use super::{Action, ClassChoices, Engine, Observation, Variant};
 
 pub struct ByValue;
 
-impl Offer {
+impl ClassChoices {
     /// The steps from shed to served in full, each with what it adds. A degraded form that is no denser is skipped.
-    pub fn steps(&self) -> impl Iterator<Item = (Action, Form)> {
+    pub fn steps(&self) -> impl Iterator<Item = (Action, Variant)> {
         let first = self.degraded.filter(|degraded| degraded.density() > self.full.density());
-        let rest = first.map_or(self.full, |first| Form {
+        let rest = first.map_or(self.full, |first| Variant {
             load: self.full.load - first.load,
             value: self.full.value - first.value,
         });

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::Control;
+use super::Decider;
 
 /// In steps. A turn's first steps still show the last one's work.
 const TURN: u32 = 8;
@@ -26,10 +26,10 @@ pub(super) struct Fallback {
 
 impl Fallback {
     /// `reward` is of the step that has just ended. None if the engine may choose the next.
-    pub fn step(&mut self, reward: f64) -> Option<Control> {
+    pub fn step(&mut self, reward: f64) -> Option<Decider> {
         if let Some(left) = self.benched_for.checked_sub(1) {
             self.benched_for = left;
-            return Some(Control::Outperformed);
+            return Some(Decider::Outperformed);
         }
         if let Some(sum) =
             self.rewards.get_mut((self.step / TURN) as usize).filter(|_| self.step % TURN >= UNSETTLED)
@@ -45,7 +45,7 @@ impl Fallback {
                 *self = Self { benched_for: BENCHED_FOR, ..Self::default() };
             }
         }
-        (self.step / TURN == 1).then_some(Control::Comparing)
+        (self.step / TURN == 1).then_some(Decider::Comparing)
     }
 
     /// A comparison holds only within one overload.

@@ -50,21 +50,21 @@ pub struct ClassValues {
 
 /// A way of serving a class: its share of capacity, and of all the value on offer.
 #[derive(Clone, Copy, Debug)]
-pub struct Form {
+pub struct Variant {
     pub load: f64,
     pub value: f64,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Offer {
-    pub full: Form,
-    pub degraded: Option<Form>,
+pub struct ClassChoices {
+    pub full: Variant,
+    pub degraded: Option<Variant>,
     pub action: Action,
 }
 
 #[derive(Clone, Debug)]
 pub struct Observation {
-    pub offers: Vec<Offer>,
+    pub offers: Vec<ClassChoices>,
     /// Of requests in no class.
     pub other_load: f64,
     /// Of the last step: the value delivered less penalties, over that offered; and the share of answers that were late.
@@ -87,7 +87,7 @@ pub trait Engine: Send {
 
 /// Who made the last choice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Control {
+pub enum Decider {
     Calm,
     Engine,
     /// These three are the PI controller: because the engine has seen nothing like this, for a comparison, and
@@ -106,7 +106,7 @@ pub struct EngineLoop {
     last_step: Option<Duration>,
 }
 
-impl Form {
+impl Variant {
     pub fn density(self) -> f64 {
         self.value / self.load.max(1e-9)
     }
@@ -134,18 +134,18 @@ impl EngineLoop {
         now: Duration,
         shedder: &Shedder<W>,
         engine: &mut dyn Engine,
-    ) -> Control {
+    ) -> Decider {
         let seen = self.observe(now, shedder).filter(|seen| seen.load() > CALM);
         let (control, actions) = match &seen {
-            None => (Control::Calm, None),
+            None => (Decider::Calm, None),
             Some(seen) => match self.fallback.step(seen.reward).filter(|_| engine.needs_fallback()) {
                 Some(control) => (control, None),
                 None => engine
                     .choose(seen)
-                    .map_or((Control::Unfamiliar, None), |actions| (Control::Engine, Some(actions))),
+                    .map_or((Decider::Unfamiliar, None), |actions| (Decider::Engine, Some(actions))),
             },
         };
-        if matches!(control, Control::Calm | Control::Unfamiliar) {
+        if matches!(control, Decider::Calm | Decider::Unfamiliar) {
             self.fallback.interrupt();
         }
         for (index, (.., last)) in self.estimates.iter_mut().enumerate() {
@@ -203,8 +203,8 @@ impl EngineLoop {
         };
         let offer = |(index, class): (usize, &Class)| {
             let ((rate, _, action), [full, degraded]) = (self.estimates[index], load(index));
-            let form = |load, value: f64| Form { load, value: rate * value / on_offer };
-            Offer {
+            let form = |load, value: f64| Variant { load, value: rate * value / on_offer };
+            ClassChoices {
                 full: form(full, class.value),
                 degraded: class.degraded_value.map(|value| form(degraded, value)),
                 action,

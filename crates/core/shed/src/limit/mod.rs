@@ -31,7 +31,7 @@ use self::observation::Next;
 pub(crate) use self::observation::Observation;
 use self::observer::Observer;
 use self::profile::is_usable;
-use self::search::{Control, Search};
+use self::search::{Reference, Search};
 use self::service::{MARGIN, Service};
 use self::window::Window;
 use crate::{Mechanism, Settings};
@@ -60,7 +60,7 @@ enum State {
     Following,
     Draining(Drain),
     Holding,
-    Trying(Control),
+    Trying(Reference),
     /// The service answers nothing, and gets one request now and then.
     Probing,
     /// These two never change.
@@ -117,7 +117,7 @@ impl Limiter {
     pub fn checkpoint(&self) -> Option<u32> {
         match self.state {
             State::Awaiting | State::Observing => None,
-            State::Trying(control) => Some(control.limit.round() as u32),
+            State::Trying(reference) => Some(reference.limit.round() as u32),
             _ => Some(self.limit.round() as u32),
         }
     }
@@ -146,7 +146,7 @@ impl Limiter {
                 drain.step(&mut self.limit, setpoint, seen, service).then_some(Next::Hold(self.limit))
             }
             State::Holding => self.search(None, seen),
-            &mut State::Trying(control) => self.search(Some(control), seen),
+            &mut State::Trying(reference) => self.search(Some(reference), seen),
         };
         if let Some(next) = next {
             self.go(next, seen.in_flight);
@@ -173,12 +173,12 @@ impl Limiter {
         }
     }
 
-    /// A tick of holding, or of a trial against `control`.
-    fn search(&mut self, control: Option<Control>, seen: &Observation) -> Option<Next> {
+    /// A tick of holding, or of a trial against `reference`.
+    fn search(&mut self, reference: Option<Reference>, seen: &Observation) -> Option<Next> {
         let (service, limit) = (&mut self.service, self.limit);
-        let timeouts =
+        let timeout =
             if service.is_saturated { service.recovery } else { (2.0 * service.stats.latency()).max(0.25) };
-        if self.unbound_for > timeouts {
+        if self.unbound_for > timeout {
             return Some(Next::Follow(limit));
         }
         if service.is_paused(seen.in_flight) {
@@ -193,7 +193,7 @@ impl Limiter {
         }
         let is_failing = self.window.is_failing() && limit >= 2.0;
         service.is_saturated |= is_failing;
-        let has_collapsed = match control {
+        let has_collapsed = match reference {
             None => self.settling <= 0.0 && limit >= 2.0 && self.search.has_collapsed(1.0, service),
             Some(from) => {
                 limit > from.limit
@@ -201,10 +201,10 @@ impl Limiter {
                     && self.search.has_collapsed(limit / from.limit, service)
             }
         };
-        match control {
+        match reference {
             _ if is_failing || has_collapsed => Some(Next::Drain),
             None => self.search.hold(limit, &mut self.window, service),
-            Some(control) => self.search.judge(&control, limit, &mut self.window, service),
+            Some(reference) => self.search.judge(&reference, limit, &mut self.window, service),
         }
     }
 
@@ -292,7 +292,7 @@ impl Limiter {
             (Next::Probe, _) => self.enter(State::Probing, 1.0),
             (Next::Keep, _) => self.state = State::Holding,
             (Next::Try(limit), _) => {
-                self.enter(State::Trying(Control { limit: self.limit, window: self.window }), limit)
+                self.enter(State::Trying(Reference { limit: self.limit, window: self.window }), limit)
             }
         }
     }
@@ -345,7 +345,7 @@ impl Limiter {
         match self.state {
             State::Awaiting => Activity::AwaitingFirstAnswer,
             State::Following | State::Holding | State::Observing => Activity::Holding,
-            State::Trying(control) if self.limit > control.limit => Activity::TryingHigher,
+            State::Trying(reference) if self.limit > reference.limit => Activity::TryingHigher,
             State::Trying(_) => Activity::TryingLower,
             State::Draining(_) => Activity::DrainingBacklog,
             State::Probing => Activity::Probing,

@@ -125,9 +125,9 @@ impl Service {
     /// Whether every request times out, or many have waited for longer than a pause would last.
     pub(super) fn is_unresponsive(&self, awaited: u32) -> bool {
         let LoadStats { failures, unanswered_for, .. } = self.stats;
-        let timeouts = self.recovery * if self.stats.is_cold() { 1.25 } else { MAX_PAUSE };
+        let timeout = self.recovery * if self.stats.is_cold() { 1.25 } else { MAX_PAUSE };
         (failures >= 5 && unanswered_for > 1.0)
-            || (awaited >= 20 && unanswered_for > timeouts.max(4.0 * self.stats.latency()))
+            || (awaited >= 20 && unanswered_for > timeout.max(4.0 * self.stats.latency()))
     }
 
     /// Whether the answers to a dozen of those `in_flight` are overdue.

@@ -1,6 +1,6 @@
 //! Engines that choose by value.
 
-use alse_shed::engine::{Action, ByValue, Control, Engine, Observation};
+use alse_shed::engine::{Action, ByValue, Decider, Engine, Observation};
 use alse_shed::{Priority, Reason, TenantLimits};
 use alse_sim::valued::{Case, Known};
 use alse_sim::{Fate, Report};
@@ -55,7 +55,7 @@ fn a_rare_class_that_is_worth_the_most_is_never_shed_for_its_value() {
 #[test]
 fn an_engine_that_does_worse_is_benched_for_the_pi_controller() {
     let controls = lasting_overload(1, 500.0).run(Some(&mut Perverse)).report.controls;
-    assert_eq!((controls[100], controls[450]), (Control::Engine, Control::Outperformed));
+    assert_eq!((controls[100], controls[450]), (Decider::Engine, Decider::Outperformed));
 }
 
 #[test]

@@ -27,12 +27,12 @@ pub type LocalGate = Arc<dyn Fn() -> Demand + Send + Sync>;
 
 pub(crate) struct Gates {
     spec: spec::Gates,
-    reach: Reach,
+    transport: Transport,
     /// By run.
     last: HashMap<u32, Demand>,
 }
 
-enum Reach {
+enum Transport {
     Local(LocalGate),
     Remote(Client),
 }
@@ -48,15 +48,15 @@ struct Rates {
 
 impl Gates {
     pub fn local(spec: spec::Gates, gate: LocalGate) -> Self {
-        Self { spec, reach: Reach::Local(gate), last: HashMap::new() }
+        Self { spec, transport: Transport::Local(gate), last: HashMap::new() }
     }
 
     pub fn remote(spec: spec::Gates, client: Client) -> Self {
-        Self { spec, reach: Reach::Remote(client), last: HashMap::new() }
+        Self { spec, transport: Transport::Remote(client), last: HashMap::new() }
     }
 
     pub fn is_local(&self) -> bool {
-        matches!(self.reach, Reach::Local(_))
+        matches!(self.transport, Transport::Local(_))
     }
 
     /// Gates that do not answer, or have no earlier totals to compare with, are taken to be like the rest.
@@ -94,9 +94,9 @@ impl Gates {
     }
 
     async fn ask(&self) -> Vec<anyhow::Result<Demand>> {
-        let client = match &self.reach {
-            Reach::Local(gate) => return vec![Ok(gate())],
-            Reach::Remote(client) => client,
+        let client = match &self.transport {
+            Transport::Local(gate) => return vec![Ok(gate())],
+            Transport::Remote(client) => client,
         };
         let each = self.spec.urls.iter().map(async |url| {
             let answers = match addresses(url.0.authority.host(), url.0.port()).await {

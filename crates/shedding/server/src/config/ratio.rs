@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use alse_config::value;
 use alse_config::values::{Ratio, Span, Url};
-use alse_shed::governor;
+use alse_shed::rate_control;
 use serde::Deserialize;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -39,9 +39,9 @@ impl RatioOptions {
         self.tick.as_ref().map_or(TICK, |given| given.0)
     }
 
-    pub(super) fn governor(&self) -> governor::Settings {
-        let (defaults, given) = (governor::Settings::default(), self.clone());
-        governor::Settings {
+    pub(super) fn rate_controller(&self) -> rate_control::Settings {
+        let (defaults, given) = (rate_control::Settings::default(), self.clone());
+        rate_control::Settings {
             surge: given.surge.map_or(defaults.surge, |given| given.0),
             derivative: given.derivative,
             smoothing: given.smoothing.map_or(defaults.smoothing, |given| given.0),
@@ -59,10 +59,10 @@ mod tests {
 
     #[test]
     fn each_key_reaches_its_own_setting_and_a_bad_value_is_named() {
-        let read = |text| alse_config::parse::<RatioOptions>(text).map(|options| options.governor());
+        let read = |text| alse_config::parse::<RatioOptions>(text).map(|options| options.rate_controller());
         let all = "smoothing = '1s'\ntrend = '2s'\ndamping = '0s'\nmax_rise = '40%'\nmax_fall = 0.05";
         let [smoothing, trend, damping] = [1, 2, 0].map(Duration::from_secs);
-        let wanted = governor::Settings {
+        let wanted = rate_control::Settings {
             smoothing,
             trend,
             damping,

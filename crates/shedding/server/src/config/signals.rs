@@ -88,7 +88,7 @@ pub(super) fn settings(
     Ok(Settings {
         signals,
         tick,
-        governor: ratio.governor(),
+        rate_controller: ratio.rate_controller(),
         follow: follow.map(|given| given.0),
         networks: networks.iter().map(|network| network.0).collect(),
     })

@@ -28,8 +28,8 @@ pub(crate) async fn poll(signals: Signals, signal: Signal, tick: Duration) {
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
-        let timeouts = poller.signal.stale_after;
-        if let Err(error) = timeout(timeouts, poller.read(tick)).await.context("no answer").flatten() {
+        let deadline = poller.signal.stale_after;
+        if let Err(error) = timeout(deadline, poller.read(tick)).await.context("no answer").flatten() {
             poller.signals.0.cache.fail(&poller.signal.name, format!("{error:#}"));
         }
     }

@@ -1,6 +1,6 @@
 //! What the network is told of one class. All are shares or ratios, so it does not matter how many classes there are.
 
-use alse_shed::engine::{Action, Form, Observation, Offer};
+use alse_shed::engine::{Action, ClassChoices, Observation, Variant};
 
 pub(super) const COUNT: usize = 20;
 pub(super) type Features = [f32; COUNT];
@@ -12,16 +12,17 @@ pub(super) fn allows(features: &Features, action: Action) -> bool {
 }
 
 pub(super) fn of(seen: &Observation) -> Vec<Features> {
-    let steps: Vec<Form> = seen.offers.iter().flat_map(Offer::steps).map(|(_, form)| form).collect();
-    let load_denser_than = |own: Form| {
+    let steps: Vec<Variant> =
+        seen.offers.iter().flat_map(ClassChoices::steps).map(|(_, form)| form).collect();
+    let load_denser_than = |own: Variant| {
         seen.other_load
             + steps.iter().filter(|step| step.density() > own.density()).map(|step| step.load).sum::<f64>()
     };
     let least_load = seen.other_load
         + seen.offers.iter().map(|offer| offer.degraded.unwrap_or(offer.full).load).sum::<f64>();
     let ratio = |value: f64| (value + 0.05).ln();
-    let features = |offer: &Offer| {
-        let own: Vec<Form> = offer.steps().map(|(_, form)| form).collect();
+    let features = |offer: &ClassChoices| {
+        let own: Vec<Variant> = offer.steps().map(|(_, form)| form).collect();
         let (first, last, degraded) = (own[0], own[own.len() - 1], offer.degraded.unwrap_or(offer.full));
         let features: [f64; COUNT] = [
             ratio(seen.load()),

@@ -28,7 +28,7 @@ const WINDOWS_AT_FLOOR: u32 = 3;
 
 /// The limit before a trial, and what was measured at it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Control {
+pub(super) struct Reference {
     pub limit: f64,
     pub window: Window,
 }

@@ -94,7 +94,7 @@ impl Schedule {
         service: &Service,
     ) -> Option<f64> {
         let noise = window.noise(service.profile.variation());
-        let signs = Signs {
+        let summary = WindowSummary {
             error,
             noise,
             headroom: service.aim() / window.latency(),
@@ -104,37 +104,37 @@ impl Schedule {
             has_demand_to_double: window.arrivals > 2.0 * window.departed,
             is_unfair,
         };
-        let has_lost_queue = !signs.has_queue && std::mem::take(&mut self.had_queue) && !is_unfair;
-        if self.is_stale(&signs, service) || has_lost_queue {
+        let has_lost_queue = !summary.has_queue && std::mem::take(&mut self.had_queue) && !is_unfair;
+        if self.is_stale(&summary, service) || has_lost_queue {
             self.rise_in = 0;
         }
         self.had_queue |= window.slowdown() > 1.15 && noise < 0.1;
 
-        let has_cause = signs.misses_target || !signs.is_below_usual || signs.has_queue;
+        let has_cause = summary.misses_target || !summary.is_below_usual || summary.has_queue;
         let may_fall = self.fall_in == 0 && has_cause && limit >= 1.5 && service.uses(Mechanism::LowerTrials);
         let rise = if service.is_saturated {
-            self.rise_when_saturated(&signs, may_fall, service)
+            self.rise_when_saturated(&summary, may_fall, service)
         } else {
             // In doubt it tries more before it refuses, unless a limit with room to fall already misses the target.
-            let step = signs.headroom.min(2.0).max(signs.least_step()).max(if self.is_climbing() {
+            let step = summary.headroom.min(2.0).max(summary.least_step()).max(if self.is_climbing() {
                 1.7
             } else {
                 1.4
             });
-            (!(signs.misses_target && may_fall && limit >= 4.0)).then_some(step)
+            (!(summary.misses_target && may_fall && limit >= 4.0)).then_some(step)
         };
         let higher = rise.map(|step| (limit * step).max(limit.round() + 1.0));
         higher.or_else(|| {
-            self.fall(&signs, window, service)
+            self.fall(&summary, window, service)
                 .filter(|_| may_fall)
                 .map(|step| (limit / step).min(limit.round() - 1.0))
         })
     }
 
     /// Refusing needs fresh evidence: fresher when the service's queue has gone, or it serves less than it used to.
-    fn is_stale(&self, signs: &Signs, service: &Service) -> bool {
-        let seems_idle = !signs.has_queue && !signs.is_unfair;
-        let share_of_recovery = match (seems_idle, signs.is_below_usual) {
+    fn is_stale(&self, summary: &WindowSummary, service: &Service) -> bool {
+        let seems_idle = !summary.has_queue && !summary.is_unfair;
+        let share_of_recovery = match (seems_idle, summary.is_below_usual) {
             (true, true) => 0.4,
             (false, true) if self.rise_wait <= 2 * FIRST_RISE_WAIT => 0.4,
             (true, false) => 1.0,
@@ -143,24 +143,24 @@ impl Schedule {
         self.since_rise > share_of_recovery * service.recovery
     }
 
-    fn rise_when_saturated(&self, signs: &Signs, may_fall: bool, service: &Service) -> Option<f64> {
-        let (Signs { headroom, noise, error, .. }, least) = (*signs, signs.least_step());
-        let must_fall = may_fall && signs.misses_target && self.rise_wait >= FIRST_RISE_WAIT;
-        if self.is_stale(signs, service) && signs.is_below_usual && !must_fall {
+    fn rise_when_saturated(&self, summary: &WindowSummary, may_fall: bool, service: &Service) -> Option<f64> {
+        let (WindowSummary { headroom, noise, error, .. }, least) = (*summary, summary.least_step());
+        let must_fall = may_fall && summary.misses_target && self.rise_wait >= FIRST_RISE_WAIT;
+        if self.is_stale(summary, service) && summary.is_below_usual && !must_fall {
             Some(least.max(headroom.min(1.7)))
         } else if self.rise_in > 0
-            || (may_fall && (signs.misses_target || signs.has_queue || signs.is_unfair))
+            || (may_fall && (summary.misses_target || summary.has_queue || summary.is_unfair))
         {
             None
-        } else if !signs.has_queue && self.is_climbing() {
+        } else if !summary.has_queue && self.is_climbing() {
             Some(headroom.clamp(least, 2.0))
-        } else if !signs.has_queue || service.is_target_unreachable() {
+        } else if !summary.has_queue || service.is_target_unreachable() {
             Some(headroom.max(1.0 + 3.0 * noise).clamp(1.15, least))
         } else {
             // With no headroom too, now and then: a normal that is too low would otherwise hold the limit under the knee.
-            let is_due = headroom > least || (self.is_stale(signs, service) && !signs.misses_target);
+            let is_due = headroom > least || (self.is_stale(summary, service) && !summary.misses_target);
             // Past a soft knee throughput grows so slowly that only a large step shows it. It is tried once.
-            let step = if self.rise_wait <= FIRST_RISE_WAIT && signs.has_demand_to_double {
+            let step = if self.rise_wait <= FIRST_RISE_WAIT && summary.has_demand_to_double {
                 headroom.sqrt().clamp(least, 2.0)
             } else {
                 least
@@ -170,19 +170,19 @@ impl Schedule {
     }
 
     /// The factor to divide the limit by. None while steering is still moving it.
-    fn fall(&self, signs: &Signs, window: &Window, service: &Service) -> Option<f64> {
-        let is_at_rest = (-3.0 * signs.noise - 0.1..0.15).contains(&signs.error);
-        let least = match signs.misses_target {
+    fn fall(&self, summary: &WindowSummary, window: &Window, service: &Service) -> Option<f64> {
+        let is_at_rest = (-3.0 * summary.noise - 0.1..0.15).contains(&summary.error);
+        let least = match summary.misses_target {
             true => (window.latency() / service.profile.aim()).sqrt().clamp(1.7, 4.0),
-            false => signs.least_step().min(1.6),
+            false => summary.least_step().min(1.6),
         };
-        (is_at_rest || signs.misses_target || signs.is_unfair).then_some(self.fall_step.max(least))
+        (is_at_rest || summary.misses_target || summary.is_unfair).then_some(self.fall_step.max(least))
     }
 }
 
 /// What the last window showed.
 #[derive(Clone, Copy)]
-struct Signs {
+struct WindowSummary {
     error: f64,
     noise: f64,
     /// The factor by which latency may grow inside the target.
@@ -195,7 +195,7 @@ struct Signs {
     is_unfair: bool,
 }
 
-impl Signs {
+impl WindowSummary {
     /// The smallest factor that stands out of the noise.
     fn least_step(&self) -> f64 {
         (5.0 * self.noise).exp().clamp(1.3, 2.0)

@@ -1,6 +1,6 @@
 //! What a trial has shown: whether the service is saturated, and which of the two limits to keep.
 
-use super::{ANSWERS_IN_DOUBT, Control, Search, is_in_doubt};
+use super::{ANSWERS_IN_DOUBT, Reference, Search, is_in_doubt};
 use crate::limit::observation::Next;
 use crate::limit::profile::is_usable;
 use crate::limit::response::Response;
@@ -11,39 +11,40 @@ use crate::limit::window::Window;
 const WORTHWHILE: f64 = 0.07;
 
 impl Search {
-    /// Compares `window`, measured at `limit`, with the `control`. None until it says enough.
+    /// Compares `window`, measured at `limit`, with the `reference`. None until it says enough.
     pub fn judge(
         &mut self,
-        control: &Control,
+        reference: &Reference,
         limit: f64,
         window: &mut Window,
         service: &mut Service,
     ) -> Option<Next> {
-        let rises = limit > control.limit;
-        let (lower, higher) = if rises { (&control.window, &*window) } else { (&*window, &control.window) };
+        let rises = limit > reference.limit;
+        let (lower, higher) =
+            if rises { (&reference.window, &*window) } else { (&*window, &reference.window) };
         let response = Response::between(lower, higher, service.profile.variation());
         // An unfair service is judged by a count, which takes more answers than a latency does.
         let is_countable = rises || !self.is_unfair || window.answers.count >= ANSWERS_IN_DOUBT;
-        if !is_countable || !is_conclusive(&response, rises, window, &control.window, service) {
+        if !is_countable || !is_conclusive(&response, rises, window, &reference.window, service) {
             return None;
         }
         self.anchor = None;
         if !rises {
             self.schedule.pass(window.elapsed);
-            return Some(self.judge_fall(&response, control, window, service));
+            return Some(self.judge_fall(&response, reference, window, service));
         }
         self.schedule.note_rise();
         // A service that was saturated is taken to be so still, unless the limit held it far under its usual throughput.
-        let is_far_under = control.window.throughput() < 0.65 * service.stats.usual_throughput();
+        let is_far_under = reference.window.throughput() < 0.65 * service.stats.usual_throughput();
         // In a surge, other gates may have taken the rest.
         let is_surge = window.arrivals > 1.5 * service.stats.usual_throughput() * window.elapsed;
         let may_be_shared = is_surge && service.best.highest_normal().is_finite();
         let was_held_back = !may_be_shared && is_far_under && response.gain() > 0.5 * response.step;
         service.is_saturated = response.is_saturated() || (service.is_saturated && !was_held_back);
         if service.is_saturated {
-            return Some(self.judge_rise(&response, control, limit, window, service));
+            return Some(self.judge_rise(&response, reference, limit, window, service));
         }
-        self.correct_normal(control.window.slowdown().max(1.0), window, service);
+        self.correct_normal(reference.window.slowdown().max(1.0), window, service);
         self.schedule.rise_showed_room();
         Some(if window.is_bound() { Next::Keep } else { Next::Follow(limit) })
     }
@@ -52,7 +53,7 @@ impl Search {
     fn judge_rise(
         &mut self,
         response: &Response,
-        control: &Control,
+        reference: &Reference,
         limit: f64,
         window: &mut Window,
         service: &mut Service,
@@ -70,7 +71,7 @@ impl Search {
             service.is_saturated = !(is_free && self.schedule.is_climbing() && slowdown < NO_QUEUE + noise);
             if is_free && service.stats.is_cold() {
                 // With no calm to learn from, the normal may have been set too low.
-                self.correct_normal(slowdown.min(control.window.slowdown()).max(1.0), window, service);
+                self.correct_normal(slowdown.min(reference.window.slowdown()).max(1.0), window, service);
             }
             if is_free {
                 self.schedule.rise_now()
@@ -80,7 +81,7 @@ impl Search {
             return Next::Keep;
         }
         if delay + noise < 0.3 * step && service.is_target_unreachable() {
-            self.correct_normal(control.window.slowdown().max(1.0), window, service);
+            self.correct_normal(reference.window.slowdown().max(1.0), window, service);
             self.schedule.rise_now();
             service.is_saturated = false;
             return Next::Keep;
@@ -94,17 +95,17 @@ impl Search {
             // It thrashes, so less may be better still.
             self.schedule.fall_within(2);
         } else if gain > 0.05 + noise && !self.is_unfair {
-            self.margin = self.margin.max((MARGIN * control.window.slowdown()).min(most_margin));
+            self.margin = self.margin.max((MARGIN * reference.window.slowdown()).min(most_margin));
         }
         let between =
-            (window.concurrency() * self.error(window, service).exp()).min(limit).max(control.limit);
-        Next::Hold(if gain > 0.0 && !self.is_unfair { between } else { control.limit })
+            (window.concurrency() * self.error(window, service).exp()).min(limit).max(reference.limit);
+        Next::Hold(if gain > 0.0 && !self.is_unfair { between } else { reference.limit })
     }
 
     fn judge_fall(
         &mut self,
         response: &Response,
-        control: &Control,
+        reference: &Reference,
         window: &mut Window,
         service: &mut Service,
     ) -> Next {
@@ -126,13 +127,13 @@ impl Search {
         let is_merely_slow = step > 0.3 && delay < 2.0 * noise && counted_gain > 0.5 * step;
         if !service.is_saturated && is_merely_slow {
             self.correct_normal(window.slowdown().max(1.0), window, service);
-            return Next::Follow(2.0 * control.limit);
+            return Next::Follow(2.0 * reference.limit);
         }
         // It was under the knee, so its latency is a second opinion on the normal one.
         if response.gain() > 0.5 * step && window.slowdown() < 1.2 {
             self.correct_normal(window.slowdown().sqrt(), window, service);
         }
-        Next::Hold(control.limit)
+        Next::Hold(reference.limit)
     }
 }
 
@@ -141,14 +142,14 @@ fn is_conclusive(
     response: &Response,
     rises: bool,
     window: &Window,
-    control: &Window,
+    reference: &Window,
     service: &Service,
 ) -> bool {
     let is_harmless = rises && window.answers.count >= ANSWERS_IN_DOUBT && response.delay < 0.15;
     let is_futile = response.gain() + 2.5 * response.noise < 0.4 * response.step;
-    // By now the noise is nearly all the control's, so waiting would not make saturation surer.
+    // By now the noise is nearly all the reference's, so waiting would not make saturation surer.
     let is_as_sure_as_it_gets = response.is_saturated()
-        && window.answers.count >= 3.0 * control.answers.count.max(ANSWERS_IN_DOUBT / 2.0);
+        && window.answers.count >= 3.0 * reference.answers.count.max(ANSWERS_IN_DOUBT / 2.0);
     let ends_doubt = (is_harmless && is_in_doubt(window, service))
         || ((is_futile || is_as_sure_as_it_gets) && !service.is_saturated);
     let is_costly = rises && window.latency() > service.aim() && response.delay > 2.0 * response.noise;

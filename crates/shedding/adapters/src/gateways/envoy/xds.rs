@@ -26,7 +26,7 @@ const MAX_ENVOYS: usize = 10_000;
 const MAX_TEXT_BYTES: usize = 1_024;
 
 pub struct Xds {
-    offer: watch::Sender<Offer>,
+    offer: watch::Sender<ResourceSet>,
     /// By stream.
     envoys: Mutex<BTreeMap<u64, Envoy>>,
     rejecting: IntGauge,
@@ -34,7 +34,7 @@ pub struct Xds {
 
 /// Each in the order of [`TYPES`]. A version is a hash, so that all gates with one policy agree on it.
 #[derive(Clone, PartialEq)]
-struct Offer([(String, Any); 2]);
+struct ResourceSet([(String, Any); 2]);
 
 #[derive(Clone, Default, Serialize)]
 struct Envoy {
@@ -55,11 +55,11 @@ impl Xds {
     pub(crate) fn new(policy: &Policy, registry: &Registry) -> prometheus::Result<Self> {
         let help = "Connected Envoys that have rejected the policy.";
         let rejecting = register_int_gauge_with_registry!("alse_xds_rejecting", help, registry)?;
-        Ok(Self { offer: watch::Sender::new(Offer::of(policy)), envoys: Mutex::default(), rejecting })
+        Ok(Self { offer: watch::Sender::new(ResourceSet::of(policy)), envoys: Mutex::default(), rejecting })
     }
 
     pub fn publish(&self, policy: &Policy) {
-        self.offer.send_replace(Offer::of(policy));
+        self.offer.send_replace(ResourceSet::of(policy));
     }
 
     /// It also brings the gauge up to date.
@@ -93,7 +93,7 @@ impl Xds {
     }
 }
 
-impl Offer {
+impl ResourceSet {
     fn of(policy: &Policy) -> Self {
         let version =
             |content: &[u8]| format!("{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(content));
@@ -133,7 +133,7 @@ impl Envoy {
     }
 
     /// What it has not been sent. Neither an ACK nor a NACK gets an answer.
-    fn due(&mut self, offer: &Offer) -> Vec<DiscoveryResponse> {
+    fn due(&mut self, offer: &ResourceSet) -> Vec<DiscoveryResponse> {
         let subscriptions = [&mut self.rtds, &mut self.ecds].into_iter().zip(&offer.0).zip(TYPES);
         let due = subscriptions.filter_map(|((subscription, (version, resource)), type_url)| {
             subscription

@@ -14,7 +14,7 @@ use rand_distr::Exp1;
 use crate::autoscaling::{POLL_EVERY, Replicas};
 use crate::inbox::{Envelope, Inbox, clock};
 use crate::service::{Service, soonest, time_of};
-use crate::signals::Governed;
+use crate::signals::RatioMode;
 use crate::{Attempt, Clients, Fate, Report, Scenario, Slowdown};
 
 /// A careless client retries after this share of the target.
@@ -52,7 +52,7 @@ struct Open<'a> {
     permit: Option<Permit>,
 }
 
-struct Engine<'a> {
+struct Simulation<'a> {
     scenario: &'a Scenario,
     rng: SmallRng,
     now: f64,
@@ -61,7 +61,7 @@ struct Engine<'a> {
     gates: Vec<Shedder<Envelope>>,
     service: Service,
     replicas: Option<Replicas<'a>>,
-    governed: Option<Governed>,
+    ratio_mode: Option<RatioMode>,
     decisions: Inbox,
     prober: Option<(Prober<'a>, f64)>,
     steered: Option<(EngineLoop, &'a mut dyn engine::Engine)>,
@@ -77,23 +77,23 @@ impl Scenario {
     }
 
     pub fn run_probing<'a>(&'a self, from: f64, prober: Prober<'a>) -> Report {
-        let mut engine = Engine { prober: Some((prober, 0.0)), ..self.engine() };
+        let mut engine = Simulation { prober: Some((prober, 0.0)), ..self.engine() };
         engine.after(from, Event::Probe);
         engine.run()
     }
 
     pub fn run_steered<'a>(&'a self, worth: ClassValues, chooser: &'a mut dyn engine::Engine) -> Report {
-        let mut engine = Engine { steered: Some((EngineLoop::new(worth), chooser)), ..self.engine() };
+        let mut engine = Simulation { steered: Some((EngineLoop::new(worth), chooser)), ..self.engine() };
         engine.after(0.0, Event::Steer);
         engine.run()
     }
 
-    fn engine(&self) -> Engine<'_> {
+    fn engine(&self) -> Simulation<'_> {
         let ends = self.phases.iter().scan(0.0, |end, phase| {
             *end += phase.seconds;
             Some(*end)
         });
-        Engine {
+        Simulation {
             scenario: self,
             rng: SmallRng::seed_from_u64(self.seed),
             now: 0.0,
@@ -102,9 +102,9 @@ impl Scenario {
             gates: (0..self.gates).map(|_| Shedder::new(self.shedder)).collect(),
             service: Service::new(self.model),
             replicas: self.autoscaling.as_ref().map(|setup| Replicas::new(setup, self.shedder.target)),
-            governed: self
+            ratio_mode: self
                 .signal
-                .map(|signal| Governed::new(signal, self.shedder.target.latency.as_secs_f64(), self.seed)),
+                .map(|signal| RatioMode::new(signal, self.shedder.target.latency.as_secs_f64(), self.seed)),
             decisions: Inbox::default(),
             prober: None,
             steered: None,
@@ -114,7 +114,7 @@ impl Scenario {
     }
 }
 
-impl<'a> Engine<'a> {
+impl<'a> Simulation<'a> {
     fn run(mut self) -> Report {
         self.plan_poll();
         for Slowdown { seconds, factor } in &self.scenario.slowdowns {
@@ -169,13 +169,13 @@ impl<'a> Engine<'a> {
                 self.plan_poll();
             }
             Event::Govern => {
-                let Some(governed) =
-                    self.governed.as_mut().filter(|governed| self.now < governed.signal.frozen_from)
+                let Some(ratio_mode) =
+                    self.ratio_mode.as_mut().filter(|ratio_mode| self.now < ratio_mode.signal.frozen_from)
                 else {
                     return;
                 };
-                let (tick, workers) = (governed.signal.tick, f64::from(self.service.workers()));
-                let allowance = governed.step(
+                let (tick, workers) = (ratio_mode.signal.tick, f64::from(self.service.workers()));
+                let allowance = ratio_mode.step(
                     self.now,
                     self.gates[0].take_traffic(),
                     self.service.take_work(self.now) / workers / tick,
@@ -270,7 +270,7 @@ impl<'a> Engine<'a> {
             class: clients.class,
             limits,
             route,
-            is_unwatched: self.governed.is_some(),
+            is_unwatched: self.ratio_mode.is_some(),
             ..Request::default()
         };
         let inbox = || self.decisions.envelope(attempt);
@@ -320,8 +320,8 @@ impl<'a> Engine<'a> {
         if let Some(replicas) = &mut self.replicas {
             replicas.time(self.now - self.report.attempts[attempt].sent);
         }
-        if let Some(governed) = &mut self.governed {
-            governed.time(self.now, self.now - self.report.attempts[attempt].sent);
+        if let Some(ratio_mode) = &mut self.ratio_mode {
+            ratio_mode.time(self.now, self.now - self.report.attempts[attempt].sent);
         }
         if streams_for > 0.0 {
             self.gates[self.report.attempts[attempt].shedder].promote(clock, permit, clock, outcome);

@@ -1,9 +1,9 @@
-//! At each tick, hands the signals and the traffic to the governor, and its allowance to the gate.
+//! At each tick, hands the signals and the traffic to the rate controller, and its allowance to the gate.
 
 use std::time::Duration;
 
 use alse_shed::Reason;
-use alse_shed::governor::{Allowance, Bound, Governor, Level, Traffic};
+use alse_shed::rate_control::{Allowance, Bound, Level, RateController, Traffic};
 use serde::Serialize;
 use tracing::{info, warn};
 
@@ -14,8 +14,8 @@ pub(crate) const TICKS_TO_LIVE: u32 = 3;
 pub(crate) const CONTRACT: &str = "contract";
 const CONTRACT_BURST: f64 = 1.0;
 
-pub(crate) struct Governing {
-    governor: Governor,
+pub(crate) struct RateLoop {
+    rate_controller: RateController,
     /// For the whole service: a rate, and when it expires.
     pub contract: Option<(f64, Duration)>,
     /// For this gate and its followers together, with the name of what sets it.
@@ -33,11 +33,11 @@ pub(crate) struct Status {
     pub contracts: usize,
 }
 
-impl Governing {
+impl RateLoop {
     pub fn new(settings: &Settings) -> Self {
         let (contract, allowance, offered, status, last_tick) = Default::default();
         Self {
-            governor: Governor::new(settings.governor, latency_target(settings)),
+            rate_controller: RateController::new(settings.rate_controller, latency_target(settings)),
             contract,
             allowance,
             offered,
@@ -62,7 +62,7 @@ fn latency_target(settings: &Settings) -> f64 {
     settings.signals.iter().find(|signal| signal.is_latency).map_or(1.0, |signal| signal.target)
 }
 
-pub(crate) async fn govern(signals: Signals, tick: Duration) {
+pub(crate) async fn run(signals: Signals, tick: Duration) {
     loop {
         tokio::time::sleep(tick).await;
         signals.step();
@@ -72,17 +72,17 @@ pub(crate) async fn govern(signals: Signals, tick: Duration) {
 impl Signals {
     pub(crate) fn step(&self) {
         let (shared, now, settings) = (&*self.0, self.0.gate.now(), self.0.settings.load());
-        let governing = &mut *shared.governing.lock();
-        governing.contract.take_if(|(_, until)| *until <= now);
-        let contracts = shared.gate.contracts().expire(now) + usize::from(governing.contract.is_some());
-        let dt = governing
+        let rate_loop = &mut *shared.rate_loop.lock();
+        rate_loop.contract.take_if(|(_, until)| *until <= now);
+        let contracts = shared.gate.contracts().expire(now) + usize::from(rate_loop.contract.is_some());
+        let dt = rate_loop
             .last_tick
             .replace(now)
             .map_or(settings.tick, |then| now - then)
             .max(Duration::from_millis(1));
         // Counting traffic puts a lock in every request's path, so it starts only when there is a use for it.
-        if settings.signals.is_empty() && governing.contract.is_none() && governing.allowance.is_none() {
-            return governing.show(None, 0.0, contracts);
+        if settings.signals.is_empty() && rate_loop.contract.is_none() && rate_loop.allowance.is_none() {
+            return rate_loop.show(None, 0.0, contracts);
         }
         let (own, remote) =
             (shared.gate.take_traffic(), shared.followers.traffic(now, TICKS_TO_LIVE * settings.tick));
@@ -103,29 +103,30 @@ impl Signals {
         };
         let [latency, pressure] = [worst(true), worst(false)];
         let level = |worst: Option<&(_, _, Level)>| worst.map_or(Level::Absent, |&(.., level)| level);
-        (governing.governor.settings, governing.governor.target) =
-            (settings.governor, latency_target(&settings));
-        let by_signal = governing.governor.step(dt, traffic, level(latency), level(pressure)).and_then(
-            |(allowance, bound)| {
+        (rate_loop.rate_controller.settings, rate_loop.rate_controller.target) =
+            (settings.rate_controller, latency_target(&settings));
+        let by_signal = rate_loop
+            .rate_controller
+            .step(dt, traffic, level(latency), level(pressure))
+            .and_then(|(allowance, bound)| {
                 Some((allowance, if bound == Bound::Latency { latency } else { pressure }?.0.name.clone()))
-            },
-        );
-        let by_contract = governing.contract.map(|(rate, _)| {
+            });
+        let by_contract = rate_loop.contract.map(|(rate, _)| {
             (Allowance { rate, burst: CONTRACT_BURST, reason: Reason::Contract }, CONTRACT.to_owned())
         });
 
         let allowance = by_signal.into_iter().chain(by_contract).min_by(|a, b| a.0.rate.total_cmp(&b.0.rate));
-        governing.offered = traffic.offered / seconds;
-        governing.show(
+        rate_loop.offered = traffic.offered / seconds;
+        rate_loop.show(
             allowance.as_ref().map(|(allowance, name)| (allowance.rate, name.as_str())),
-            governing.offered,
+            rate_loop.offered,
             contracts,
         );
-        let share = shared.followers.share(own.offered / seconds, governing.offered);
+        let share = shared.followers.share(own.offered / seconds, rate_loop.offered);
         shared.gate.allow(
             allowance.as_ref().map(|&(all, _)| Allowance { rate: all.rate * share, ..all }),
             TICKS_TO_LIVE * settings.tick,
         );
-        governing.allowance = allowance;
+        rate_loop.allowance = allowance;
     }
 }

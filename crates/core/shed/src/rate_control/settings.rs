@@ -1,4 +1,4 @@
-//! What a user tells the governor.
+//! What a user tells the rate controller.
 
 use std::time::Duration;
 

@@ -28,7 +28,7 @@ pub struct Totals {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Probe {
+pub(crate) struct ForcedShed {
     is_on: AtomicBool,
     state: Mutex<State>,
 }
@@ -41,7 +41,7 @@ struct State {
     totals: Totals,
 }
 
-impl Probe {
+impl ForcedShed {
     pub fn hold(&self, now: Duration, ratio: f64) -> Totals {
         let state = &mut *self.state.lock();
         if !self.is_on.swap(true, Relaxed) {

@@ -1,4 +1,4 @@
-//! Turns signals into a rate to allow, every few seconds. The worst signal governs.
+//! Turns signals into a rate to allow, every few seconds. The signal furthest over its target sets the rate.
 //!
 //! This is all the protection that a gate has where it cannot see requests finish. Latency then has a loop of its
 //! own. Any other signal is pressure, which is taken to rise with the admitted rate.
@@ -56,7 +56,7 @@ pub enum Bound {
 }
 
 #[derive(Debug)]
-pub struct Governor {
+pub struct RateController {
     pub settings: Settings,
     /// Of the latency signal, in seconds.
     pub target: f64,
@@ -65,7 +65,7 @@ pub struct Governor {
     pressure: Option<(f64, Controller)>,
 }
 
-impl Governor {
+impl RateController {
     pub fn new(settings: Settings, target: f64) -> Self {
         Self { settings, target, latency: None, pressure: None }
     }

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use alse_shed::governor::{Governor, Level, Settings, Traffic};
+use alse_shed::rate_control::{Level, RateController, Settings, Traffic};
 
 const SECOND: Duration = Duration::from_secs(1);
 
 /// The allowed rate after each reading of a pressure. The first reading must be over the target, which is 1.
 fn rates(settings: Settings, readings: &[f64]) -> Vec<f64> {
-    let mut governor = Governor::new(settings, 1.0);
+    let mut rate_controller = RateController::new(settings, 1.0);
     let traffic = Traffic { offered: 1e6, admitted: 100.0, unwatched: 0.0 };
-    let rate =
-        |&reading| governor.step(SECOND, traffic, Level::Absent, Level::Fresh(reading)).unwrap().0.rate;
+    let rate = |&reading| {
+        rate_controller.step(SECOND, traffic, Level::Absent, Level::Fresh(reading)).unwrap().0.rate
+    };
     readings.iter().map(rate).collect()
 }
 
