@@ -1,5 +1,5 @@
 //! Times a decision, from a request's head to its counters, among ten tenants and among 10,000:
-//! `cargo bench -p alse-layer`.
+//! `cargo bench -p alse-gate`.
 
 use std::net::Ipv4Addr;
 use std::pin::pin;
