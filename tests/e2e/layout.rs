@@ -17,7 +17,7 @@ fn manifest(folder: &Path) -> toml::Table {
 
 #[test]
 fn each_layer_depends_only_on_those_below_it() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let root = alse_testkit::in_repository("");
     let workspace = &manifest(&root)["workspace"]["dependencies"];
     let layer_of = |name: &str| workspace[name].get("path")?.as_str()?.split('/').nth(1);
     for (layer, below) in LAYERS {

@@ -46,7 +46,8 @@ async fn a_ratio_spares_critical_requests_lapses_by_itself_and_cannot_be_set_by_
 
 #[tokio::test]
 async fn a_baseline_of_format_1_sets_the_first_limit_and_a_newer_one_is_left_alone() {
-    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/e2e/proxy/baseline-v1.json");
+    let stored = alse_testkit::in_repository("tests/e2e/proxy/baseline-v1.json");
+    let stored = stored.to_str().unwrap();
     let (_backend, alse) = start(&format!("{GENEROUS}baseline = '{stored}'")).await;
     assert_eq!(alse.gate("limit").await, 50);
     fs::write(alse.folder.path().join("alse-baseline.json"), r#"{"version": 2}"#).unwrap();

@@ -2,10 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use alse_testkit::{Daemon, Process, Server, Site, eventually, signal};
+use alse_testkit::{Daemon, Process, Server, Site, eventually, signal, trial_with};
+use libtest_mimic::Trial;
 use serde_json::json;
 
 use crate::{ALSE, stdout_of};
+
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial_with(&["etcd"], "allocators::grants_keep_to_the_pool_through_changes_of_leader", leaders),
+        trial_with(&[], "allocators::grants_bound_a_scaler_and_a_gate_until_they_lapse", grants),
+    ]
+}
 
 const POOL: u64 = 20;
 const REGIONS: [&str; 2] = ["eu", "us"];
@@ -47,7 +55,7 @@ impl Issued {
     }
 }
 
-pub async fn leaders() {
+async fn leaders() {
     let (etcd, site, mut issued) = (Server::etcd().await, Site::new(ALSE), Issued::default());
     let config = format!("etcd = '{}'\nmax_step = 1", etcd.url());
     let first = allocator(&site, &config).await;
@@ -64,7 +72,7 @@ pub async fn leaders() {
     assert!(String::from_utf8(plan).unwrap().contains("The pool of 20 runs out in the hour from"));
 }
 
-pub async fn grants() {
+async fn grants() {
     let site = Site::new(ALSE);
     let pool = allocator(&site, "[tenant.acme]\nmax = 1").await;
     let member = format!(

@@ -3,12 +3,17 @@
 use std::fs;
 use std::process::Command;
 
-use alse_testkit::{Backend, Daemon, Process, Site};
+use alse_testkit::{Backend, Daemon, Process, Site, trial_with};
 use jiff::{SignedDuration, Timestamp};
+use libtest_mimic::Trial;
 
 use crate::ALSE;
 
-pub async fn jumps() {
+pub fn trials() -> Vec<Trial> {
+    vec![trial_with(&["with-faketime"], "a_scaler_follows_jumps_of_the_wall_clock", jumps)]
+}
+
+async fn jumps() {
     let (site, backend) = (Site::new(ALSE), Backend::start().await);
     let gate = Daemon::start(ALSE, backend.address, "[gate]\ntarget_p95 = '1min'").await;
     let gates = format!("gates = {{ count = 'gates', urls = ['http://{}'] }}", gate.admin.address);

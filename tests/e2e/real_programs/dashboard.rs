@@ -2,9 +2,14 @@
 
 use std::process::Command;
 
-use alse_testkit::{Client, Site, Stub, eventually};
+use alse_testkit::{Client, Site, Stub, eventually, trial_with};
+use libtest_mimic::Trial;
 
 use crate::{ALSE, stdout_of};
+
+pub fn trials() -> Vec<Trial> {
+    vec![trial_with(&["chromium"], "chromium_shows_every_panel_and_fetches_nothing_else", panels)]
+}
 
 fn document(site: &Site, url: &str) -> String {
     let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
@@ -18,7 +23,7 @@ fn document(site: &Site, url: &str) -> String {
     String::from_utf8(stdout_of(chromium.arg(url))).unwrap()
 }
 
-pub async fn panels() {
+async fn panels() {
     let (site, outsider) = (Site::new(ALSE), Stub::start(200, "").await);
     let service = |name| {
         format!(

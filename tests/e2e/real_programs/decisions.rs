@@ -2,12 +2,21 @@
 
 use std::process::{Command, Output};
 
-use alse_testkit::{Daemon, Raw, Server, assert_fails_naming, eventually};
+use alse_testkit::{Daemon, Raw, Server, assert_fails_naming, eventually, trial_with};
+use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use crate::{ALSE, in_repository, stdout_of};
 
-pub async fn python() {
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial_with(&["python3"], "the_python_example_is_served_and_then_shed", python),
+        trial_with(&["grpcurl"], "a_grpc_client_finds_and_calls_the_api_by_reflection", grpc),
+        trial_with(&["nats-server"], "events_come_from_nats_before_and_after_it_restarts", nats),
+    ]
+}
+
+async fn python() {
     let alse = Daemon::deciding(ALSE, "target_p95 = '10min'\ntenant.acme.rate = '1/h'").await;
     let mut example = Command::new("python3");
     example
@@ -20,7 +29,7 @@ pub async fn python() {
     alse.until_gate_holds(0, 0).await;
 }
 
-pub async fn grpc() {
+async fn grpc() {
     let alse = Daemon::deciding(ALSE, "target_p95 = '10min'").await;
     let call = |method: &str, message: Value| {
         let arguments = [
@@ -44,7 +53,7 @@ pub async fn grpc() {
     assert_fails_naming(&call("ShouldShed", json!({})), &["InvalidArgument", "request_id"]);
 }
 
-pub async fn nats() {
+async fn nats() {
     let mut nats = Server::new("nats-server --addr 127.0.0.1 --port {port} --auth secret");
     nats.start().await;
     let bus = format!("nats = 'nats://secret@{}'\nnats_subject = 'pipeline.>'", nats.address);

@@ -7,12 +7,31 @@ use std::process::{Command, Output};
 
 use alse_testkit::{
     Authority, Client, Daemon, Process, Running, Server, Site, Stub, assert_fails_naming, eventually,
-    free_port,
+    free_port, trial_with,
 };
+use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
 use crate::{ALSE, in_repository, stdout_of};
+
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial_with(&["helm"], "deployment::the_chart_lints_and_renders_valid_configs", chart),
+        trial_with(
+            &["helm", "etcd", "kube-apiserver", "kube-controller-manager", "kubectl"],
+            "deployment::the_chart_installs_scales_and_changes_policy_in_place",
+            install,
+        ),
+        trial_with(&["promtool"], "deployment::each_alert_fires_only_when_it_should", alerts),
+        trial_with(
+            &["prometheus", "prometheus-alertmanager"],
+            "deployment::alerts_reach_alertmanager_and_every_panel_has_data",
+            monitoring,
+        ),
+        trial_with(&["k6"], "deployment::the_k6_spike_passes_only_behind_a_gate", spike),
+    ]
+}
 
 const RULES: &str = "deploy/prometheus/alerts.yaml";
 
@@ -49,7 +68,7 @@ fn of_kind<'a>(objects: &'a [Value], kind: &str) -> Vec<&'a Value> {
     objects.iter().filter(|object| object["kind"] == kind).collect()
 }
 
-pub async fn chart() {
+async fn chart() {
     let site = Site::new(ALSE);
     Authority::new(&site.path("ca.pem")).issue(&site.path(""), "alse");
     site.write("token", "a-token-that-is-long-enough");
@@ -149,7 +168,7 @@ fn get(cluster: &Cluster, object: &str) -> Value {
     serde_json::from_str(&cluster.kubectl(&format!("get {object} --output=json"))).unwrap()
 }
 
-pub async fn install() {
+async fn install() {
     let (cluster, site, service) =
         (Cluster::empty().await, Site::new(ALSE), Stub::start(200, "served").await);
     let release = |line, values| {
@@ -185,7 +204,7 @@ pub async fn install() {
     cluster.until_replicas("shop-example", 2).await;
 }
 
-pub async fn alerts() {
+async fn alerts() {
     let tests = "deploy/prometheus/alerts.test.yaml";
     stdout_of(Command::new("promtool").args(["test", "rules"]).arg(in_repository(tests)));
 
@@ -232,7 +251,7 @@ async fn alertmanager(pager: &Stub) -> Server {
     server
 }
 
-pub async fn monitoring() {
+async fn monitoring() {
     let (service, pager) = (Stub::start(200, "").await, Stub::start(200, "").await);
     // A tenant over its quota, one signal that is fed and one that is not, and a Redis that is not there.
     let config = format!(
@@ -318,7 +337,7 @@ async fn spike_on_the_demo(is_gated: bool) -> Output {
     k6.arg(in_repository("deploy/k6/spike.ts")).output().await.unwrap()
 }
 
-pub async fn spike() {
+async fn spike() {
     const THRESHOLDS_CROSSED: i32 = 99;
     for (is_gated, code) in [(true, 0), (false, THRESHOLDS_CROSSED)] {
         let Output { status, stdout, stderr } = spike_on_the_demo(is_gated).await;

@@ -3,12 +3,31 @@
 use std::fs;
 use std::net::SocketAddr;
 
-use alse_testkit::{Answer, Backend, Client, Daemon, Server, body, eventually, free_port, signal};
+use alse_testkit::{
+    Answer, Backend, Client, Daemon, Server, body, eventually, free_port, signal, trial_with,
+};
 use http::Request;
 use http_body_util::BodyExt;
+use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use crate::{ALSE, in_repository};
+
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial_with(&["envoy"], "envoy::ext_proc_runs_the_full_gate_and_fails_open", ext_proc),
+        trial_with(&["envoy"], "envoy::ext_proc_times_a_generation_to_its_first_token", event_stream),
+        trial_with(&["envoy"], "envoy::ext_authz_over_grpc_runs_the_full_gate_and_fails_open", || {
+            ext_authz("envoy/ext_authz_grpc.yaml")
+        }),
+        trial_with(&["envoy"], "envoy::ext_authz_over_http_runs_the_full_gate_and_fails_open", || {
+            ext_authz("envoy/ext_authz_http.yaml")
+        }),
+        trial_with(&["envoy"], "envoy::the_istio_patches_run_the_full_gate", istio),
+        trial_with(&["nginx"], "nginx::auth_request_runs_the_full_gate_and_fails_open", nginx),
+        trial_with(&["nginx"], "nginx::with_no_log_a_signal_sheds_while_the_gate_lives", nginx_with_no_log),
+    ]
+}
 
 const POLICY: &str = "target_p95 = '10min'\naudit = 'audit.jsonl'\ntrusted_networks = ['127.0.0.0/8']
     tenant.blocked.min_shed = 1\n";

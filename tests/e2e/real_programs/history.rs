@@ -2,11 +2,23 @@
 
 use std::process::{Command, Output};
 
-use alse_testkit::{Server, assert_fails_naming};
+use alse_testkit::{Server, assert_fails_naming, trial_with};
 use jiff::Timestamp;
+use libtest_mimic::Trial;
 use libtest_mimic::{Completion, Failed};
 
 use crate::{ALSE, in_repository, stdout_of};
+
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial_with(
+            &["prometheus", "promtool"],
+            "history_is_read_from_prometheus_past_its_limit_on_points",
+            range_query,
+        ),
+        Trial::ignorable_test("real_exports_give_their_known_results", real_exports),
+    ]
+}
 
 fn forecast(arguments: &[&str]) -> Output {
     Command::new(ALSE).args(["forecast", "--format", "json"]).args(arguments).output().unwrap()
@@ -16,7 +28,7 @@ fn notes(output: &Output) -> String {
     String::from_utf8_lossy(&output.stderr).into_owned()
 }
 
-pub async fn range_query() {
+async fn range_query() {
     let mut server = Server::prometheus(&[]);
     let end = Timestamp::now().as_second() / 60 * 60 - 4 * 3_600;
     let point = |pod, minute: i64| {

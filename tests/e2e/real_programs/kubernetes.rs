@@ -1,15 +1,28 @@
 //! `alse scale --kubernetes` against a real control plane and a real Prometheus, with a step of one second.
 
-use alse_testkit::{Process, Server, Stub, assert_fails_naming, decode_state, eventually, signal};
+use alse_testkit::{
+    Process, Server, Stub, assert_fails_naming, decode_state, eventually, signal, trial_with,
+};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
+use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
 use crate::scaler::monitoring;
 use crate::{in_repository, stdout_of};
+
+const CLUSTER: &[&str] = &["etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "prometheus"];
+
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial_with(CLUSTER, "kubernetes::a_deployment_follows_demand_under_one_leader_at_a_time", leaders),
+        trial_with(CLUSTER, "kubernetes::outages_shrink_nothing_and_leave_the_history_whole", outages),
+        trial_with(CLUSTER, "kubernetes::other_writers_quotas_and_mistakes_are_explained", obstacles),
+    ]
+}
 
 const API: &str = "default/api";
 
@@ -98,7 +111,7 @@ fn writes(alse: &Process) -> i64 {
     alse.logged("scaled").len() as i64
 }
 
-pub async fn leaders() {
+async fn leaders() {
     let world = World::start().await;
     let (cluster, first) = (&world.cluster, world.leader().await);
     let second = cluster.alse().await;
@@ -143,7 +156,7 @@ pub async fn leaders() {
     eventually("each change was one leader's", is_accounted_for).await;
 }
 
-pub async fn outages() {
+async fn outages() {
     let mut world = World::start().await;
     let mut alse = world.leader().await;
     let from = Timestamp::now();
@@ -183,7 +196,7 @@ pub async fn outages() {
     assert_eq!(world.cluster.deployment("api").await, grown);
 }
 
-pub async fn obstacles() {
+async fn obstacles() {
     let world = World::start().await;
     let (cluster, alse) = (&world.cluster, world.leader().await);
     mistakes(&world).await;

@@ -4,15 +4,25 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use alse_testkit::{Backend, Daemon, Running, Server, eventually};
+use alse_testkit::{Backend, Daemon, Running, Server, eventually, trial_with};
+use libtest_mimic::Trial;
 use tempfile::NamedTempFile;
 
 use crate::{ALSE, check_metrics, stdout_of};
 
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial_with(&["curl"], "curl_uploads_and_downloads_over_each_protocol", curl),
+        trial_with(&["etcd", "etcdctl"], "grpc_calls_errors_and_streams_pass_between_etcdctl_and_etcd", grpc),
+        trial_with(&["etcdctl"], "a_grpc_client_reads_a_refusal_as_unavailable", grpc_refusal),
+        trial_with(&["promtool"], "promtool_accepts_the_metrics_when_idle_and_when_shedding", promtool),
+    ]
+}
+
 const GENEROUS: &str = "[gate]\ntarget_p95 = '10min'";
 const PINNED: &str = "[gate]\ntarget_p95 = '200ms'\nlimit = 4";
 
-pub async fn curl() {
+async fn curl() {
     let backend = Backend::start().await;
     let alse = Daemon::start(ALSE, backend.address, GENEROUS).await;
     let (file, content) = (NamedTempFile::new().unwrap(), (0..=255).collect::<Vec<u8>>().repeat(8_000));
@@ -31,7 +41,7 @@ fn etcdctl(alse: &Daemon, arguments: &[&str]) -> Command {
     command
 }
 
-pub async fn grpc() {
+async fn grpc() {
     let etcd = Server::etcd().await;
     let alse = Daemon::start(ALSE, etcd.address, GENEROUS).await;
 
@@ -53,7 +63,7 @@ pub async fn grpc() {
     alse.until_gate_holds(0, 0).await;
 }
 
-pub async fn grpc_refusal() {
+async fn grpc_refusal() {
     let backend = Backend::start().await;
     let alse = Daemon::start(ALSE, backend.address, PINNED).await;
     let _holders = alse.saturate().await;
@@ -62,7 +72,7 @@ pub async fn grpc_refusal() {
     assert!(complaint.contains("code = Unavailable desc = The service is overloaded"), "{complaint}");
 }
 
-pub async fn promtool() {
+async fn promtool() {
     let backend = Backend::start().await;
     let alse = Daemon::start(ALSE, backend.address, PINNED).await;
     check_metrics(&alse.admin).await;

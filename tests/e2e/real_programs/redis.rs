@@ -2,13 +2,18 @@
 
 use std::process::Command;
 
-use alse_testkit::{Backend, Daemon, Server, eventually};
+use alse_testkit::{Backend, Daemon, Server, eventually, trial_with};
+use libtest_mimic::Trial;
 
 use crate::{ALSE, stdout_of};
 
+pub fn trials() -> Vec<Trial> {
+    vec![trial_with(&["redis-server", "redis-cli"], "redis::state_is_encrypted_and_never_needed", state)]
+}
+
 const IS_UP: &str = r#"alse_dependency_up{dependency="redis"}"#;
 
-pub async fn state() {
+async fn state() {
     let (mut redis, backend) = (
         Server::new("redis-server --bind 127.0.0.1 --port {port} --requirepass hunter2"),
         Backend::start().await,

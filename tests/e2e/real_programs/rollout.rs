@@ -4,11 +4,28 @@ use std::fs;
 use std::process::{Command, Output, Stdio};
 use std::time::Instant;
 
-use alse_testkit::{Backend, Daemon, Server, assert_fails_naming, eventually};
+use alse_testkit::{Backend, Daemon, Server, assert_fails_naming, eventually, trial_with};
 use futures_util::future::join_all;
+use libtest_mimic::Trial;
 use serde_json::json;
 
 use crate::{ALSE, stdout_of};
+
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial_with(&["etcd"], "rollout::bundles_reach_twenty_gates_and_never_overwrite_each_other", bundles),
+        trial_with(&["etcd", "etcdctl"], "rollout::gates_outlast_a_frozen_dead_or_compacted_etcd", outages),
+        trial_with(
+            &["etcd", "etcdctl"],
+            "rollout::etcd_takes_a_password_and_a_wrong_one_is_named",
+            passwords,
+        ),
+        trial_with(&["etcd"], "rollout::a_write_passes_over_a_dead_member", failover),
+        trial_with(&["etcd"], "rollout::policy_arrives_through_etcds_grpc_proxy", grpc_proxy),
+        trial_with(&["etcd"], "rollout::a_shadow_is_judged_and_a_worse_canary_rolls_back", canaries),
+        trial_with(&["etcd"], "rollout::overrides_and_baselines_reach_every_gate", overrides_and_baselines),
+    ]
+}
 
 const OPEN: &str = "[gate]\ntarget_p95 = '10min'\n";
 const HARSH: &str = "[gate]\ntarget_p95 = '10min'\ntenant.acme.min_shed = 1\n";
@@ -81,7 +98,7 @@ impl Group {
     }
 }
 
-pub async fn bundles() {
+async fn bundles() {
     let group = Group::of(20).await;
     let began = Instant::now();
     assert_eq!(group.push(HARSH, "-m harsh"), "Bundle 1 is live.\n");
@@ -123,7 +140,7 @@ pub async fn bundles() {
     group.until_all("alse_policy_bundle", 2.0 + stored as f64).await;
 }
 
-pub async fn outages() {
+async fn outages() {
     let (mut group, is_up) = (Group::of(2).await, r#"alse_dependency_up{dependency="etcd"}"#);
     group.push(HARSH, "");
     group.until_all("alse_policy_bundle", 1.0).await;
@@ -164,7 +181,7 @@ pub async fn outages() {
     );
 }
 
-pub async fn canaries() {
+async fn canaries() {
     let group = Group::of(4).await;
     assert_eq!(group.push(HARSH, "--shadow"), "Bundle 1 is a shadow on 4 of 4 gates.\n");
     eventually("the shadow is found worse", async || {
@@ -195,7 +212,7 @@ pub async fn canaries() {
     .await;
 }
 
-pub async fn overrides_and_baselines() {
+async fn overrides_and_baselines() {
     let mut group = Group::of(2).await;
     group.say("override block acme --for 1h -m flood");
     group.until_all("alse_overrides", 1.0).await;
@@ -239,7 +256,7 @@ async fn assert_policy_arrives(url: &str, etcd: &Server) -> Daemon {
     gate
 }
 
-pub async fn passwords() {
+async fn passwords() {
     let group = Group::of(0).await;
     for line in [
         "user add root:secret",
@@ -262,7 +279,7 @@ pub async fn passwords() {
     }
 }
 
-pub async fn failover() {
+async fn failover() {
     let group = Group::of(1).await;
     let url = format!("http://127.0.0.1:1,{}/shop", group.etcd.url());
     // Neither of these reads first, so its first call to the dead member is a write.
@@ -276,7 +293,7 @@ pub async fn failover() {
     assert_fails_naming(&unreachable, &["etcd at http://127.0.0.1:1", "refused"]);
 }
 
-pub async fn grpc_proxy() {
+async fn grpc_proxy() {
     let etcd = Server::etcd().await;
     let mut proxy = Server::new(&format!(
         "etcd grpc-proxy start --endpoints {} --listen-addr 127.0.0.1:{{port}}",

@@ -2,10 +2,18 @@
 
 use std::process::Command;
 
-use alse_testkit::{Process, Server, Site, Stub, assert_fails_naming};
+use alse_testkit::{Process, Server, Site, Stub, assert_fails_naming, trial_with};
+use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use crate::{ALSE, check_metrics, in_repository};
+
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial_with(&["prometheus", "promtool"], "a_bad_query_is_named_and_other_services_go_on", queries),
+        trial_with(&["prometheus", "grpcurl"], "a_grpc_client_reads_the_size_as_keda_would", keda),
+    ]
+}
 
 /// A Prometheus that scrapes the stub, which starts by serving `page`.
 pub async fn monitoring(page: &str) -> (Stub, Server) {
@@ -25,7 +33,7 @@ async fn wanted(alse: &Process, service: &str) -> u64 {
     alse.until(service, "it decides", |view| view["wanted"].is_u64()).await["wanted"].as_u64().unwrap()
 }
 
-pub async fn queries() {
+async fn queries() {
     let (_exporter, prometheus) = monitoring("demand{pod=\"a\"} 450\ndemand{pod=\"b\"} 500\ncpu 0.9\n").await;
     let asking = |name, query| {
         service(name, &prometheus, &format!("target.demand = 100\nprometheus.demand = '{query}'"))
@@ -55,7 +63,7 @@ pub async fn queries() {
     check_metrics(&alse.admin).await;
 }
 
-pub async fn keda() {
+async fn keda() {
     let (_exporter, prometheus) = monitoring("demand 950\n").await;
     let keys = "target.demand = 100\nmax = 10\nprometheus.demand = 'demand'";
     let services = [

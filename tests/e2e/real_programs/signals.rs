@@ -2,17 +2,31 @@
 
 use std::process::Command;
 
-use alse_testkit::{Daemon, Running, Server, Stub, assert_fails_naming, eventually};
+use alse_testkit::{Daemon, Running, Server, Stub, assert_fails_naming, eventually, trial_with};
+use libtest_mimic::Trial;
 use serde_json::json;
 
 use crate::{ALSE, in_repository, stdout_of};
+
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial_with(&["python-with-otel"], "signals::the_opentelemetry_sdk_moves_the_ratio", opentelemetry),
+        trial_with(
+            &["prometheus"],
+            "signals::prometheus_moves_the_ratio_and_local_signals_outlive_it",
+            prometheus,
+        ),
+        trial_with(&["grpcurl"], "signals::values_and_contracts_come_over_grpc", grpc_push),
+        trial_with(&["etcd"], "signals::a_failed_grpc_probe_sheds", grpc_probe),
+    ]
+}
 
 const DELTA: (&str, &str) = ("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "delta");
 const EXPONENTIAL: (&str, &str) =
     ("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", "base2_exponential_bucket_histogram");
 const GZIP: (&str, &str) = ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip");
 
-pub async fn opentelemetry() {
+async fn opentelemetry() {
     let (spans, metric) = ("spans = 'shop'", "metric = 'http.server.duration', latency = true");
     for (source, what, protocol, setting) in [
         (spans, "traces", "grpc", Some(GZIP)),
@@ -37,7 +51,7 @@ pub async fn opentelemetry() {
     }
 }
 
-pub async fn prometheus() {
+async fn prometheus() {
     let page = Stub::start(200, "waiting{pod=\"a\"} 50\nwaiting{pod=\"b\"} 1\n").await;
     let mut prometheus = Server::prometheus(&[page.address]);
     prometheus.start().await;
@@ -73,7 +87,7 @@ pub async fn prometheus() {
     .await;
 }
 
-pub async fn grpc_push() {
+async fn grpc_push() {
     let alse = Daemon::deciding(ALSE, "target_p95 = '1s'\nsignal.jobs.target = 10").await;
     let call = |method: &str, messages: &str| {
         let mut grpcurl = Command::new("grpcurl");
@@ -96,7 +110,7 @@ pub async fn grpc_push() {
     alse.until_bound_by("contract", async || {}).await;
 }
 
-pub async fn grpc_probe() {
+async fn grpc_probe() {
     let mut etcd = Server::etcd().await;
     let config =
         format!("target_p95 = '1s'\nsignal.store = {{ grpc_probe = '{}', target = '20s' }}", etcd.url());

@@ -3,9 +3,19 @@
 use std::fs;
 use std::process::Command;
 
-use alse_testkit::{Authority, Backend, Daemon, Server, Site, assert_fails_naming, eventually, free_port};
+use alse_testkit::{
+    Authority, Backend, Daemon, Server, Site, assert_fails_naming, eventually, free_port, trial_with,
+};
+use libtest_mimic::Trial;
 
 use crate::{ALSE, stdout_of};
+
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial_with(&["curl"], "tls::listeners_know_clients_and_reload_certificates", listeners),
+        trial_with(&["etcd", "redis-server"], "tls::etcd_and_redis_are_reached_with_a_certificate", clients),
+    ]
+}
 
 fn certified() -> (Site, Authority, String) {
     let site = Site::new(ALSE);
@@ -15,7 +25,7 @@ fn certified() -> (Site, Authority, String) {
     (site, authority, format!("[security.tls]\ncert = {cert:?}\nkey = {key:?}\nca = {ca:?}\n"))
 }
 
-pub async fn listeners() {
+async fn listeners() {
     let ((site, _, tls), backend) = (certified(), Backend::start().await);
     let principals = "[security.principal]\noncall = { certificate = 'oncall', actions = ['override'] }\nscaler = { certificate = 'gate', actions = ['read'] }";
     let inner = Daemon::start(
@@ -74,7 +84,7 @@ pub async fn listeners() {
     assert!(curl(outer.address, "--cacert next.pem").status.success());
 }
 
-pub async fn clients() {
+async fn clients() {
     let (site, _, tls) = certified();
     let [cert, key, ca] =
         ["nobody.pem", "nobody.key", "ca.pem"].map(|name| site.path(name).display().to_string());

@@ -1,10 +1,18 @@
 //! A real Envoy takes its policy from the gate.
 
-use alse_testkit::{Client, Daemon, eventually, free_port};
+use alse_testkit::{Client, Daemon, eventually, free_port, trial_with};
+use libtest_mimic::Trial;
 use serde_json::Value;
 
 use crate::ALSE;
 use crate::gateways::{Site, shipped};
+
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial_with(&["envoy"], "envoy::policy_comes_over_xds_and_quotas_outlive_the_gate", changes),
+        trial_with(&["envoy"], "envoy::a_rejected_policy_is_reported", rejection),
+    ]
+}
 
 fn policy(target: &str, rate: &str) -> String {
     format!(
@@ -23,7 +31,7 @@ fn is_up_to_date(envoy: &Value) -> bool {
         })
 }
 
-pub async fn changes() {
+async fn changes() {
     let (port, config) = (free_port(), shipped("envoy/xds.yaml"));
     let config = format!(
         "{config}admin: {{ address: {{ socket_address: {{ address: 127.0.0.1, port_value: {port} }} }} }}"
@@ -57,7 +65,7 @@ pub async fn changes() {
     assert_eq!(statuses, [200, 200, 429, 200]);
 }
 
-pub async fn rejection() {
+async fn rejection() {
     let config = shipped("envoy/xds.yaml")
         .replace("local_ratelimit.v3.LocalRateLimit", "cors.v3.Cors")
         .replace("stat_prefix: alse", "");

@@ -1,7 +1,6 @@
 //! Config keys. The files in `v1/config` use every key, and every value that is one of a fixed set.
 
 use std::fs;
-use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use alse_testkit::{Authority, Daemon, Site, assert_fails_naming, free_port};
@@ -12,9 +11,7 @@ use crate::{ALSE, stdout_of};
 /// The files, with all that they name.
 fn site() -> (Site, Vec<String>) {
     let (site, mut names) = (Site::new(ALSE), Vec::new());
-    for file in
-        fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/e2e/surface/v1/config")).unwrap()
-    {
+    for file in fs::read_dir(alse_testkit::in_repository("tests/e2e/surface/v1/config")).unwrap() {
         let file = file.unwrap();
         let name = file.file_name().into_string().unwrap();
         site.write(&name, fs::read_to_string(file.path()).unwrap().replace("{alse}", ALSE));

@@ -1,7 +1,6 @@
 //! The Kubernetes resource, and the Helm chart's values.
 
 use std::fs;
-use std::path::Path;
 
 use serde_json::Value;
 
@@ -41,9 +40,7 @@ fn the_chart_keeps_its_values() {
 }
 
 fn shipped(path: &str) -> Value {
-    let mut places = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().map(|folder| folder.join(path));
-    let file = places.find(|file| file.exists()).unwrap_or_else(|| panic!("there is no {path}"));
-    serde_saphyr::from_str(&fs::read_to_string(file).unwrap()).unwrap()
+    serde_saphyr::from_str(&fs::read_to_string(alse_testkit::in_repository(path)).unwrap()).unwrap()
 }
 
 /// Those of a JSON schema, as `.a.b string`, `.a.b = "choice"` and `requires .a.b`.

@@ -12,6 +12,7 @@ mod servers;
 mod stub;
 mod usage;
 
+use std::path::{Path, PathBuf};
 use std::process::Output;
 use std::time::Duration;
 
@@ -46,4 +47,8 @@ pub fn assert_fails_naming(output: &Output, words: &[&str]) {
     let message = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && output.stdout.is_empty(), "{message}");
     assert!(words.iter().all(|word| message.contains(word)), "{words:?} not all in: {message}");
+}
+
+pub fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }

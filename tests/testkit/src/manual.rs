@@ -1,11 +1,11 @@
 //! The pages of the manual.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// Every Markdown file at the top of the repository or under `docs`, with its text.
 pub fn manual_pages() -> Vec<(PathBuf, String)> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let root = crate::in_repository("");
     let (mut folders, mut pages) = (vec![root.clone(), root.join("docs")], Vec::new());
     while let Some(folder) = folders.pop() {
         for path in fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()) {
