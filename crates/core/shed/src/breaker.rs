@@ -28,11 +28,11 @@ struct Outage {
 }
 
 impl Breaker {
-    /// Refuses while the circuit is open, except for one request now and then, which is the probe.
     pub fn is_failing(&self) -> bool {
         self.failing.load(Relaxed)
     }
 
+    /// Refuses while the circuit is open, except for one request now and then, which is the probe.
     pub fn check(&self, now: Duration) -> Result<(), Refusal> {
         if let Some(Outage { next_probe: Some(next_probe), .. }) = &mut *self.outage.lock() {
             if now < *next_probe {

@@ -20,6 +20,7 @@ mod loops;
 mod lru;
 mod mechanism;
 mod meter;
+pub mod outliers;
 mod pipeline;
 pub mod rate_control;
 mod refusal;
