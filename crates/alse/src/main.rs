@@ -46,7 +46,7 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("error: {}", format!("{error:#}").trim_end());
+            process::print_error(&format!("error: {}\n", format!("{error:#}").trim_end()));
             ExitCode::FAILURE
         }
     }

@@ -9,7 +9,7 @@ use crate::{GENEROUS, TIGHT, start};
 async fn oversized_or_malformed_heads_are_refused() {
     let (backend, alse) = start(GENEROUS).await;
     let huge = format!("GET / HTTP/1.1\r\nx: {}\r\n\r\n", "a".repeat(200_000));
-    let many = format!("GET / HTTP/1.1\r\n{}\r\n", "x: a\r\n".repeat(200));
+    let many = format!("GET / HTTP/1.1\r\n{}\r\n", "x: a\r\n".repeat(1_001));
     let two_lengths = "POST / HTTP/1.1\r\ncontent-length: 1\r\ncontent-length: 2\r\n\r\n";
     let connect = "CONNECT 127.0.0.1:1 HTTP/1.1\r\n\r\n";
     for (head, status) in
@@ -127,4 +127,36 @@ async fn tenant_labels_are_bounded_and_stay_text() {
     let counts: Vec<u32> = series.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
     assert!(counts.len() <= 130);
     assert_eq!(counts.iter().sum::<u32>(), 1_001);
+}
+
+#[tokio::test]
+async fn an_upload_that_falls_silent_ends_unless_it_is_a_stream() {
+    for upstream in ["http1", "http2"] {
+        let (_backend, alse) =
+            start(&format!("upstream_protocol = '{upstream}'\nupload_timeout = '300ms'\n{TIGHT}")).await;
+        let upload = async |path: &str, rest: &str| {
+            Raw::send(alse.address, format!("POST {path} HTTP/1.1\r\nhost: h\r\n{rest}")).await
+        };
+        let chunked = "transfer-encoding: chunked\r\n\r\n1\r\na\r\n";
+        let mut call = upload("/upload", &format!("content-type: application/grpc\r\n{chunked}")).await;
+        let mut duplex = upload("/echo", chunked).await;
+        let mut answered_early = upload("/echo", "content-length: 9\r\n\r\nhalf").await;
+        for rest in [
+            chunked,
+            "content-length: 9\r\n\r\nhalf",
+            "accept: text/event-stream\r\ncontent-length: 9\r\n\r\n",
+        ] {
+            assert!(upload("/upload", rest).await.head().await.starts_with("HTTP/1.1 408"), "{rest}");
+        }
+        assert!(answered_early.head().await.starts_with("HTTP/1.1 200"));
+        assert!(answered_early.head().await.contains("half"), "it is closed after what came");
+
+        for stream in [&mut call, &mut duplex] {
+            stream.0.write_all(b"0\r\n\r\n").await.unwrap();
+            assert!(stream.head().await.starts_with("HTTP/1.1 200"));
+        }
+        assert!(duplex.head().await.ends_with("0\r\n\r\n"));
+        alse.until_gate_holds(0, 0).await;
+        assert_eq!(alse.metric("alse_upstream_failures_total").await, 0.0);
+    }
 }

@@ -26,7 +26,8 @@ async fn a_snapshot_answers_only_the_same_tenant_with_the_same_credentials() {
     let page = served(&alse, "/page", &own).await;
     let _holders = alse.saturate().await;
 
-    let answer = alse.client.get_with("/page", &[&own[..], &[("x-request-id", "r1")]].concat()).await;
+    let tracing = ["x-request-id", "baggage", "b3", "sentry-trace", "uber-trace-id"].map(|name| (name, "r1"));
+    let answer = alse.client.get_with("/page", &[&own[..], &tracing].concat()).await;
     assert_eq!((answer.status.as_u16(), answer.text()), (200, &*page));
     assert!(answer.headers["x-degraded"] == "snapshot" && answer.headers["cache-control"] == "no-store");
     assert!(answer.headers.contains_key("age") && answer.headers.contains_key("x-shedding-reason"));

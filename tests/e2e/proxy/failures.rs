@@ -65,7 +65,8 @@ async fn a_service_that_stops_reading_an_upload_gives_504() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let alse =
         in_front_of(listener.local_addr().unwrap(), &format!("upstream_timeout = '2s'\n{GENEROUS}")).await;
-    let mut client = Raw::send(alse.address, "PUT / HTTP/1.1\r\ncontent-length: 1000000000\r\n\r\n").await;
+    let mut client =
+        Raw::send(alse.address, "PUT / HTTP/1.1\r\nhost: h\r\ncontent-length: 1000000000\r\n\r\n").await;
     let (mut reader, mut writer) = client.0.split();
     let upload = async {
         while writer.write_all(&[0; 16_000]).await.is_ok() {
@@ -96,7 +97,10 @@ async fn an_upload_goes_on_after_an_early_answer() {
 #[tokio::test]
 async fn an_answer_says_when_an_unread_upload_ends_the_connection() {
     let alse = in_front_of(([127, 0, 0, 1], free_port()).into(), GENEROUS).await;
-    let head = Raw::send(alse.address, "PUT / HTTP/1.1\r\ncontent-length: 200000\r\n\r\n").await.head().await;
+    let head = Raw::send(alse.address, "PUT / HTTP/1.1\r\nhost: h\r\ncontent-length: 200000\r\n\r\n")
+        .await
+        .head()
+        .await;
     assert!(head.starts_with("HTTP/1.1 502") && head.contains("connection: close"), "{head}");
 }
 

@@ -48,7 +48,7 @@ async fn a_grpc_refusal_is_trailers_only_with_a_pushback() {
 #[tokio::test]
 async fn a_refusal_comes_before_the_upload() {
     let (_backend, alse) = start(PINNED).await;
-    let head = "POST /echo HTTP/1.1\r\nhost: h\r\ncontent-length: 1000000\r\nexpect: 100-continue\r\n\r\n";
+    let head = "POST /upload HTTP/1.1\r\nhost: h\r\ncontent-length: 1000000\r\nexpect: 100-continue\r\n\r\n";
     assert!(Raw::send(alse.address, head).await.head().await.starts_with("HTTP/1.1 100"));
     let _holders = alse.saturate().await;
     assert!(Raw::send(alse.address, head).await.head().await.starts_with("HTTP/1.1 429"));

@@ -15,13 +15,15 @@ use tokio_tungstenite::tungstenite::Message;
 
 use crate::{GENEROUS, start};
 
+const UNMARKED: &str = "forwarded_headers = 'off'\n[gate]\ntarget_p95 = '10min'\n";
+
 async fn next_chunk(body: &mut Incoming) -> Bytes {
     body.frame().await.unwrap().unwrap().into_data().unwrap()
 }
 
 #[tokio::test]
 async fn both_sides_see_what_they_would_see_with_no_proxy() {
-    let (backend, alse) = start(GENEROUS).await;
+    let (backend, alse) = start(UNMARKED).await;
     for (method, path) in [("GET", "/a%2Fb/../c?x=1&y=%20"), ("HEAD", "/"), ("PURGE", "//"), ("GET", "/busy")]
     {
         let request = || {
@@ -44,7 +46,7 @@ async fn both_sides_see_what_they_would_see_with_no_proxy() {
 
 #[tokio::test]
 async fn hop_by_hop_headers_stop_at_the_proxy() {
-    let (_backend, alse) = start(GENEROUS).await;
+    let (_backend, alse) = start(UNMARKED).await;
     let headers = [
         ("host", "h"),
         ("connection", "X-Secret, Upgrade, HTTP2-Settings"),
@@ -62,7 +64,7 @@ async fn hop_by_hop_headers_stop_at_the_proxy() {
 
 #[tokio::test]
 async fn an_http2_request_reaches_an_http1_service_with_its_host_and_cookies() {
-    let (_backend, alse) = start(GENEROUS).await;
+    let (_backend, alse) = start(UNMARKED).await;
     let seen =
         Client::http2(alse.address).get_with("/p?q", &[("cookie", "a=1"), ("cookie", "b=2")]).await.json();
     let headers = ["cookie: a=1; b=2".to_owned(), format!("host: {}", alse.address)];

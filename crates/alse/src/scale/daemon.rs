@@ -125,21 +125,18 @@ impl Daemon {
     }
 
     fn admin_of(&self, local_proxies: &[LocalProxy]) -> Admin {
-        let servers = self.servers.clone();
+        let (servers, probed) = (self.servers.clone(), self.servers.clone());
+        let registries =
+            local_proxies.iter().map(|proxy| proxy.registry.clone()).chain([self.registry.clone()]);
+        let status = Box::new(move || {
+            let statuses = servers.iter().map(|(name, server)| (name.clone(), server.status()));
+            json!({ "proxies": statuses.collect::<Map<_, _>>() })
+        });
         Admin {
-            registries: local_proxies
-                .iter()
-                .map(|proxy| proxy.registry.clone())
-                .chain([self.registry.clone()])
-                .collect(),
-            status: Box::new(move || {
-                let statuses = servers.iter().map(|(name, server)| (name.clone(), server.status()));
-                json!({ "proxies": statuses.collect::<Map<_, _>>() })
-            }),
             statuses: self.statuses.clone(),
             is_scaler: true,
-            routes: axum::Router::new(),
-            draining: self.draining.clone(),
+            is_service_ready: Box::new(move || probed.values().all(|server| server.is_service_ready())),
+            ..Admin::new(registries.collect(), status, self.draining.clone())
         }
     }
 }

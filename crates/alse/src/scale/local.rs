@@ -37,7 +37,12 @@ impl fleet::Balancer for ProxyBalancer {
     }
 
     fn in_service(&self) -> Vec<SocketAddr> {
-        self.0.replicas().iter().filter(|replica| replica.in_service).map(|replica| replica.address).collect()
+        self.0
+            .replicas()
+            .iter()
+            .filter(|replica| replica.in_service)
+            .filter_map(|replica| replica.address.tcp())
+            .collect()
     }
 
     async fn drain(&self, address: SocketAddr) {

@@ -13,7 +13,7 @@ use crate::process;
 use alse_autoscaler::spec::Spec;
 use alse_config::values::{Address, RequestPath, Span};
 use alse_net::security::Security;
-use alse_server::config::ProxyOptions;
+use alse_server::config::{Check, ProxyOptions};
 use alse_server::{GateServer, reload};
 use anyhow::Context;
 use clap::{ArgGroup, Args};
@@ -51,7 +51,7 @@ pub struct Flags {
     listen: Option<Address>,
     /// Send requests only to copies that answer this path, such as /healthz
     #[arg(long, value_name = "PATH", requires = "command", help_heading = "Local processes")]
-    health_check: Option<RequestPath>,
+    health_check: Option<Check>,
     /// Send a new copy requests for this path before it gets real ones
     #[arg(long, value_name = "PATH", requires = "command", help_heading = "Local processes")]
     warm_up: Option<RequestPath>,

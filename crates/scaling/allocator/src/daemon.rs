@@ -44,14 +44,7 @@ pub fn run(config: Config, draining: CancellationToken) -> LocalBoxFuture<'stati
         let (shown, failing) = (Arc::clone(&shared), Arc::clone(&store));
         let status =
             Box::new(move || json!({ "plan": shown.plan(), "failing": { "state": failing.error() } }));
-        let admin = Admin {
-            registries: vec![registry],
-            status,
-            statuses: Default::default(),
-            is_scaler: false,
-            routes: shared.routes(),
-            draining: draining.clone(),
-        };
+        let admin = Admin { routes: shared.routes(), ..Admin::new(vec![registry], status, draining.clone()) };
         tokio::spawn(admin.serve(listener, security));
         let rate_loop = async {
             loop {

@@ -7,7 +7,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use ipnet::IpNet;
 
-use crate::{Arrival, grpc};
+use crate::{Arrival, grpc, normal_path};
 
 #[derive(Clone, Debug)]
 pub struct Classifier {
@@ -46,7 +46,10 @@ impl Classifier {
             Kind::HealthCheck
         } else if parsed.upgrade.is_some_and(|upgrade| upgrade != "h2c")
             || parsed.accept.is_some_and(names_event_stream)
-            || self.stream_paths.iter().any(|prefix| path.starts_with(prefix))
+            || self
+                .stream_paths
+                .iter()
+                .any(|prefix| path.starts_with(prefix) || normal_path(path).starts_with(prefix))
         {
             Kind::Stream
         } else {

@@ -39,10 +39,9 @@ struct Extras {
 impl Gate {
     /// Must be called on a tokio runtime. Fails if `registry` already has a gate's metrics.
     pub fn start(policy: Policy, registry: &Registry) -> prometheus::Result<Self> {
-        let state = Arc::new(State::new(policy, registry)?);
+        let state = ticker::start(policy, registry)?;
         let (auditor, listener, shadow) = Default::default();
         let (gauges, run) = (Gauges::register(registry)?, fastrand::u32(..));
-        ticker::spawn(&state, registry)?;
         Ok(Self { state, extras: Arc::new(Extras { auditor, listener, shadow, gauges, run }) })
     }
 

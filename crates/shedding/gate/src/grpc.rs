@@ -9,9 +9,12 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 pub(crate) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
+const UNKNOWN: u16 = 2;
 pub(crate) const DEADLINE_EXCEEDED: u16 = 4;
 pub(crate) const RESOURCE_EXHAUSTED: u16 = 8;
+const UNIMPLEMENTED: u16 = 12;
 pub(crate) const UNAVAILABLE: u16 = 14;
+const DATA_LOSS: u16 = 15;
 const MAX_TIMEOUT_DIGITS: usize = 8;
 
 /// gRPC-Web is not gRPC here: it is ordinary HTTP to a proxy.
@@ -55,9 +58,21 @@ pub fn shorten_timeout(headers: &mut HeaderMap, waited: Duration) {
     }
 }
 
+/// Whether `grpc-status` blames the server, as a 5xx would. The other codes are answers to what was asked.
+pub fn is_server_failure(headers: &HeaderMap) -> bool {
+    matches!(
+        status(headers),
+        Some(UNKNOWN | DEADLINE_EXCEEDED | RESOURCE_EXHAUSTED | UNIMPLEMENTED..=DATA_LOSS)
+    )
+}
+
+fn status(headers: &HeaderMap) -> Option<u16> {
+    headers.get(STATUS)?.to_str().ok()?.parse().ok()
+}
+
 /// What `grpc-status` says, in trailers or in the headers of a Trailers-Only answer.
 pub(crate) fn outcome(headers: &HeaderMap) -> Option<Outcome> {
-    Some(match headers.get(STATUS)?.to_str().ok()?.parse().ok()? {
+    Some(match status(headers)? {
         0 => Outcome::Success,
         DEADLINE_EXCEEDED | RESOURCE_EXHAUSTED | UNAVAILABLE => Outcome::Overload,
         _ => Outcome::Error,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use alse_shed::{Kind, Priority, Settings, TenantLimits};
 use http::{HeaderMap, HeaderValue, Method};
 
+use crate::path::{is_ambiguous, normal_path};
 use crate::{Arrival, Classifier, EngineSetup, Route};
 
 #[derive(Clone, Debug)]
@@ -83,7 +84,7 @@ impl Policy {
         Arrival {
             kind,
             priority: priority
-                .filter(|&priority| priority >= Priority::Normal || !may_climb(arrival.path))
+                .filter(|&priority| priority >= Priority::Normal || !is_ambiguous(arrival.path))
                 .unwrap_or(arrival.priority),
             phase: arrival.phase.or(route.and_then(|route| route.phase)),
             limits: named.or(self.others.as_ref()),
@@ -113,24 +114,29 @@ impl Policy {
         std::iter::once(self.settings).chain(self.phases.iter().map(|&(_, settings)| settings)).collect()
     }
 
-    /// The longest that matches, and of those, one that names the method.
+    /// A path that climbs out of every route keeps the one that it names, since some services resolve no `..`.
     fn route(&self, path: &str, method: Option<&Method>) -> Option<&Route> {
+        if self.routes.is_empty() {
+            return None;
+        }
+        let longest = |reading| self.longest_route(reading, method, is_ambiguous(path));
+        let normal = normal_path(path);
+        match longest(&normal) {
+            route if normal == path || route.is_some_and(|route| route.path != "/") => route,
+            route => longest(path).or(route),
+        }
+    }
+
+    /// Of those that are as long, one that names the method.
+    fn longest_route(&self, path: &str, method: Option<&Method>, is_ambiguous: bool) -> Option<&Route> {
         let matches = |route: &&Route| {
             let rest = path.strip_prefix(route.path.trim_end_matches('/'));
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
                 && (route.methods.is_empty() || method.is_none_or(|method| route.methods.contains(method)))
         };
-        let candidates =
-            self.routes.iter().filter(matches).filter(|route| !route.is_exempt || !may_climb(path));
+        let candidates = self.routes.iter().filter(matches).filter(|route| !route.is_exempt || !is_ambiguous);
         candidates.max_by_key(|route| (route.path.len(), !route.methods.is_empty()))
     }
-}
-
-/// The service may resolve `/free/../costly` to another route, which must not get this one's favours.
-fn may_climb(path: &str) -> bool {
-    let escapes_dot_or_slash =
-        |three: &[u8]| [b"%2e", b"%2f", b"%5c"].iter().any(|code| three.eq_ignore_ascii_case(*code));
-    path.contains("..") || path.as_bytes().windows(3).any(escapes_dot_or_slash)
 }
 
 #[cfg(test)]
@@ -157,6 +163,19 @@ mod tests {
         };
         assert_eq!([find("/a/b/c", Method::POST), find("/a/b", Method::GET)], [Some(0), Some(1)]);
         assert_eq!(["/a/bc", "/ab", "/free"].map(|path| find(path, Method::GET)), [Some(2), None, Some(3)]);
-        assert_eq!(["/free/../a", "/free/%2E%2e/a"].map(|path| find(path, Method::GET)), [None, None]);
+        assert_eq!(["/free/../x", "/x/%2E%2e/free"].map(|path| find(path, Method::GET)), [None, None]);
+        for path in [
+            "//a",
+            "/%61/x",
+            "/./a",
+            "/free/../a",
+            "/x/..;/a",
+            "/a;v=1/x",
+            "/x\\..\\a",
+            "/x%2f..%2fa",
+            "/a/../x",
+        ] {
+            assert_eq!(find(path, Method::GET), Some(2), "{path}");
+        }
     }
 }

@@ -11,6 +11,22 @@ use crate::grpc;
 pub const BROWNOUT: HeaderName = HeaderName::from_static("x-brownout");
 pub const REASON: HeaderName = HeaderName::from_static("x-shedding-reason");
 
+/// Removes what a client has sent under the names with which the gate speaks to the service.
+pub fn remove_marks(headers: &mut HeaderMap) {
+    remove_headers(headers, |name| BROWNOUT.as_str() == name || REASON.as_str() == name);
+}
+
+/// `is_unwanted` is given each name with `_` as `-`, since WSGI and CGI servers read the two alike.
+pub fn remove_headers(headers: &mut HeaderMap, is_unwanted: impl Fn(&str) -> bool) {
+    let goes = |name: &&HeaderName| match name.as_str() {
+        name if name.contains('_') => is_unwanted(&name.replace('_', "-")),
+        name => is_unwanted(name),
+    };
+    for name in headers.keys().filter(goes).cloned().collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     Http,
@@ -58,6 +74,9 @@ pub fn refusal(protocol: Protocol, Refusal { reason, retry_after }: Refusal) -> 
         Reason::CircuitOpen => (StatusCode::SERVICE_UNAVAILABLE, "The service cannot be reached.\n"),
         _ if reason.is_quota() => {
             (StatusCode::TOO_MANY_REQUESTS, "Your quota is used up. Try again later.\n")
+        }
+        Reason::RouteCap | Reason::StreamBudget | Reason::Contract => {
+            (StatusCode::TOO_MANY_REQUESTS, "A limit on such requests is reached. Try again later.\n")
         }
         _ => (StatusCode::TOO_MANY_REQUESTS, "The service is overloaded. Try again later.\n"),
     };

@@ -17,9 +17,7 @@ pub(crate) struct Shadow {
 impl Shadow {
     pub fn new(mut policy: Policy) -> Self {
         policy.each_gate().for_each(|settings| settings.observe = true);
-        let (registry, is_new) = (Registry::new(), "the registry is new");
-        let state = Arc::new(State::new(policy, &registry).expect(is_new));
-        ticker::spawn(&state, &registry).expect(is_new);
+        let state = ticker::start(policy, &Registry::new()).expect("the registry is new");
         Self { state, refused: AtomicU64::new(0) }
     }
 

@@ -1,28 +1,40 @@
 //! Drives the gate's feedback loops, and logs the changes that someone on call would want to know of.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use alse_shed::Status;
+use alse_telemetry::tasks::essential;
+use futures_util::FutureExt;
 use prometheus::Registry;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
+use crate::Policy;
 use crate::engine::EngineDriver;
 use crate::state::State;
 
 const TIMER_RESOLUTION: Duration = Duration::from_millis(1);
 /// A tick that is this late means that the process was not running.
 const PAUSED_FROM: Duration = Duration::from_secs(1);
+const RESTART_AFTER: Duration = Duration::from_secs(1);
 const LOG_EVERY: Duration = Duration::from_secs(1);
 
-/// It runs for as long as anything else holds `state`.
-pub(crate) fn spawn(state: &Arc<State>, registry: &Registry) -> prometheus::Result<()> {
-    tokio::spawn(run(Arc::downgrade(state), EngineDriver::new(registry)?));
-    Ok(())
+/// Ticks for as long as anything else holds the state.
+pub(crate) fn start(policy: Policy, registry: &Registry) -> prometheus::Result<Arc<State>> {
+    let state = Arc::new(State::new(policy, registry)?);
+    let (weak, mut driver) = (Arc::downgrade(&state), EngineDriver::new(registry)?);
+    tokio::spawn(async move {
+        // Queued requests end only by a tick, so it starts again: for a daemon's drain, and for good in a library.
+        while AssertUnwindSafe(essential("ticker", run(&weak, &mut driver))).catch_unwind().await.is_err() {
+            sleep(RESTART_AFTER).await;
+        }
+    });
+    Ok(state)
 }
 
-async fn run(weak: Weak<State>, mut driver: EngineDriver) {
+async fn run(weak: &Weak<State>, driver: &mut EngineDriver) {
     let (mut logged, mut log_at, mut due) = (Vec::<Status>::new(), Duration::ZERO, Instant::now());
     while let Some(state) = weak.upgrade() {
         let now = state.now();

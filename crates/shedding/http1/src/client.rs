@@ -17,10 +17,10 @@ use crate::decode::Decoder;
 use crate::encode::Message;
 use crate::head::{self, Framing, Hop};
 use crate::reader::Reader;
-use crate::{Error, Io, Outgoing, Tunnel};
+use crate::{Error, Expectation, Io, Outgoing, Tunnel};
 
 /// How long a service may go on reading a request's body after its answer has ended.
-const UPLOAD_GRACE: Duration = Duration::from_mins(1);
+pub const UPLOAD_GRACE: Duration = Duration::from_mins(1);
 
 pub struct Connection<S> {
     reader: Reader<S>,
@@ -61,10 +61,10 @@ impl<S: Io> Connection<S> {
         let ((response, hop), sending) = if request.body().size_hint().exact() == Some(0) {
             message.flush(&mut writer).await?;
             drop(message);
-            (poll_fn(|cx| poll_final_head(&mut reader, cx)).await?, Sending::Ended(writer))
+            (poll_fn(|cx| poll_final_head(&mut reader, None, cx)).await?, Sending::Ended(writer))
         } else {
             let uploading = Box::pin(upload(message, std::mem::take(request.body_mut()), writer));
-            Box::pin(head_beside(uploading, &mut reader)).await?
+            Box::pin(head_beside(uploading, &mut reader, request.extensions().get())).await?
         };
         let has_switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         if has_switched && !request.headers().contains_key(UPGRADE) {
@@ -80,11 +80,15 @@ impl<S: Io> Connection<S> {
 
 fn poll_final_head(
     reader: &mut Reader<impl Io>,
+    expectation: Option<&Expectation>,
     cx: &mut Context,
 ) -> Poll<Result<(Response<()>, Hop), Error>> {
     loop {
         match reader.poll_parse(cx, head::response) {
-            Poll::Ready(Ok((interim, _))) if matches!(interim.status().as_u16(), 100 | 102..200) => {}
+            Poll::Ready(Ok((interim, _))) if interim.status() == StatusCode::CONTINUE => {
+                expectation.inspect(|expectation| expectation.meet());
+            }
+            Poll::Ready(Ok((interim, _))) if matches!(interim.status().as_u16(), 102..200) => {}
             polled => return polled,
         }
     }
@@ -104,8 +108,9 @@ async fn upload<S: Io>(
 async fn head_beside<S: Io>(
     mut uploading: BoxFuture<'static, Result<WriteHalf<S>, Error>>,
     reader: &mut Reader<S>,
+    expectation: Option<&Expectation>,
 ) -> Result<((Response<()>, Hop), Sending<S>), Error> {
-    let mut head = poll_fn(|cx| poll_final_head(reader, cx));
+    let mut head = poll_fn(|cx| poll_final_head(reader, expectation, cx));
     let sending = tokio::select! {
         biased;
         sent = &mut uploading => match sent {
@@ -114,7 +119,11 @@ async fn head_beside<S: Io>(
             Err(Error::Io(_)) => Sending::Failed,
             Err(error) => return Err(error),
         },
-        head = &mut head => return Ok((head?, detach(uploading))),
+        head = &mut head => {
+            let head = head?;
+            let is_refused = expectation.is_some_and(|asked| !asked.is_met()) && !head.0.status().is_success();
+            return Ok((head, if is_refused { Sending::Failed } else { detach(uploading) }));
+        }
     };
     Ok((head.await?, sending))
 }
@@ -142,6 +151,7 @@ impl<S: Io> ResponseBody<S> {
                 Some(Connection { reader: self.reader, writer })
             }
             Sending::Detached(answer_ended) => {
+                // It fails if the upload has already ended.
                 let _ = answer_ended.send(());
                 None
             }

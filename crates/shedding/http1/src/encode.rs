@@ -13,6 +13,7 @@ use http_body_util::BodyExt;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::head::{Framing, Reason};
+use crate::target::RawTarget;
 use crate::{BoxError, Error};
 
 const USUAL_HEAD_BYTES: usize = 512;
@@ -45,9 +46,11 @@ impl Message {
     pub fn request(request: &Request<impl Body>) -> Self {
         let mut message =
             Self::new(request.body().size_hint().exact().map_or(Framing::Chunked, Framing::Length));
-        message.put([request.method().as_str(), " ", request.uri().path()]);
-        if let Some(query) = request.uri().query() {
-            message.put(["?", query]);
+        message.put([request.method().as_str(), " "]);
+        match (request.extensions().get(), request.uri().query()) {
+            (Some(RawTarget(target)), _) => message.put([target]),
+            (None, Some(query)) => message.put([request.uri().path(), "?", query]),
+            (None, None) => message.put([request.uri().path()]),
         }
         message.put([" HTTP/1.1\r\n"]);
         if message.framing == Framing::Length(0) && !request.headers().contains_key(CONTENT_LENGTH) {

@@ -10,7 +10,7 @@ pub enum Error {
     Io(#[from] io::Error),
     #[error("the connection closed before the message ended")]
     Closed,
-    #[error("the head is too large, or has over 100 fields")]
+    #[error("the head is too large, or has over 1,000 fields")]
     TooLarge,
     #[error("{0}")]
     Malformed(&'static str),

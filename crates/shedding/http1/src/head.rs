@@ -8,8 +8,12 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Status
 use httparse::{EMPTY_HEADER, Header, ParserConfig, Status};
 
 use crate::Error::{self, Malformed};
+use crate::target;
 
-const MAX_FIELDS: usize = 100;
+const MAX_FIELDS: usize = 1_000;
+const MAX_TRAILERS: usize = 100;
+/// For those that a proxy adds.
+const SPARE_FIELDS: usize = 3;
 pub(crate) const MAX_REQUEST_BYTES: usize = 64 << 10;
 const MAX_RESPONSE_BYTES: usize = 400 << 10;
 
@@ -35,6 +39,18 @@ pub(crate) struct Hop {
 pub(crate) struct Reason(pub String);
 
 pub(crate) fn request(unread: &mut Bytes) -> Result<Option<(Request<()>, Hop)>, Error> {
+    let error = match request_with_valid_uri(unread) {
+        Err(error @ Malformed(_)) => error,
+        parsed => return parsed,
+    };
+    let (mut escaped, raw) = target::escape(unread).ok_or(error)?;
+    let Some((mut request, hop)) = request_with_valid_uri(&mut escaped)? else { return Ok(None) };
+    request.extensions_mut().insert(raw);
+    unread.advance(unread.len() - escaped.len());
+    Ok(Some((request, hop)))
+}
+
+fn request_with_valid_uri(unread: &mut Bytes) -> Result<Option<(Request<()>, Hop)>, Error> {
     let (mut parsed, mut room) = (httparse::Request::new(&mut []), [MaybeUninit::uninit(); MAX_FIELDS]);
     let status = parsed.parse_with_uninit_headers(unread, &mut room)?;
     let Some(length) = length_within(MAX_REQUEST_BYTES, status, unread)? else { return Ok(None) };
@@ -45,6 +61,7 @@ pub(crate) fn request(unread: &mut Bytes) -> Result<Option<(Request<()>, Hop)>, 
         .map_err(|_| Malformed("the target is invalid"))?;
     let version = version(parsed.version);
     *request.version_mut() = version;
+    request.headers_mut().reserve(parsed.headers.len() + SPARE_FIELDS);
     let hop = take_fields(parsed.headers, unread, version, request.headers_mut())?;
     if hop.is_ambiguous {
         return Err(CONFLICT);
@@ -55,8 +72,11 @@ pub(crate) fn request(unread: &mut Bytes) -> Result<Option<(Request<()>, Hop)>, 
 
 pub(crate) fn response(unread: &mut Bytes) -> Result<Option<(Response<()>, Hop)>, Error> {
     let (mut parsed, mut room) = (httparse::Response::new(&mut []), [MaybeUninit::uninit(); MAX_FIELDS]);
-    let status =
-        ParserConfig::default().parse_response_with_uninit_headers(&mut parsed, unread, &mut room)?;
+    // A proxy is to mend these two in a response (RFC 9112, 5.1 and 5.2).
+    let status = ParserConfig::default()
+        .allow_spaces_after_header_name_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .parse_response_with_uninit_headers(&mut parsed, unread, &mut room)?;
     let Some(length) = length_within(MAX_RESPONSE_BYTES, status, unread)? else { return Ok(None) };
     let mut response = Response::new(());
     *response.status_mut() = StatusCode::from_u16(parsed.code.unwrap_or_default())
@@ -64,6 +84,7 @@ pub(crate) fn response(unread: &mut Bytes) -> Result<Option<(Response<()>, Hop)>
     if let Some(reason) = parsed.reason.filter(|_| parsed.reason != response.status().canonical_reason()) {
         response.extensions_mut().insert(Reason(reason.into()));
     }
+    response.headers_mut().reserve(parsed.headers.len());
     let hop = take_fields(parsed.headers, unread, version(parsed.version), response.headers_mut())?;
     if hop.is_ambiguous {
         response.headers_mut().remove(CONTENT_LENGTH);
@@ -73,7 +94,7 @@ pub(crate) fn response(unread: &mut Bytes) -> Result<Option<(Response<()>, Hop)>
 }
 
 pub(crate) fn trailers(unread: &mut Bytes) -> Result<Option<HeaderMap>, Error> {
-    let (mut trailers, mut room) = (HeaderMap::new(), [EMPTY_HEADER; MAX_FIELDS]);
+    let (mut trailers, mut room) = (HeaderMap::new(), [EMPTY_HEADER; MAX_TRAILERS]);
     let Status::Complete((length, fields)) = httparse::parse_headers(unread, &mut room)? else {
         return length_within(MAX_REQUEST_BYTES, Status::Partial, unread).map(|_| None);
     };
@@ -114,7 +135,6 @@ fn take_fields(
 ) -> Result<Hop, Error> {
     let (mut length, mut is_chunked) = (None, false);
     let (mut closes, mut keeps_alive) = (false, version == Version::HTTP_11);
-    headers.reserve(fields.len());
     for field in fields {
         let name = name_of(field)?;
         if name == CONNECTION {
@@ -161,7 +181,10 @@ fn name_of(field: &Header) -> Result<HeaderName, Error> {
 }
 
 fn value_of(field: &Header, head: &Bytes) -> Result<HeaderValue, Error> {
+    let unfolded =
+        || field.value.iter().map(|&byte| if b"\r\n".contains(&byte) { b' ' } else { byte }).collect();
     HeaderValue::from_maybe_shared(head.slice_ref(field.value))
+        .or_else(|_| HeaderValue::from_maybe_shared::<Bytes>(unfolded()))
         .map_err(|_| httparse::Error::HeaderValue.into())
 }
 

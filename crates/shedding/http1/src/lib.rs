@@ -10,13 +10,16 @@ pub mod client;
 mod decode;
 mod encode;
 mod error;
+mod expectation;
 mod head;
 mod reader;
 mod request_body;
 pub mod server;
+mod target;
 
 pub use encode::Outgoing;
 pub use error::{BoxError, Error};
+pub use expectation::Expectation;
 pub use head::{items, lists};
 pub use reader::{Io, Tunnel};
 pub use request_body::RequestBody;

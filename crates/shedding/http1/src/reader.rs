@@ -45,6 +45,10 @@ impl<S: Io> Reader<S> {
         tokio::io::join(Cursor::new(self.unread).chain(self.io), writer)
     }
 
+    pub fn unsplit(self, writer: WriteHalf<S>) -> S {
+        self.io.unsplit(writer)
+    }
+
     pub fn more(&mut self) -> impl Future<Output = Result<(), Error>> {
         poll_fn(|cx| self.poll_more(cx))
     }

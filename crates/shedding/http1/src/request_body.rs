@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 
 use crate::decode::Decoder;
 use crate::head::Framing;
@@ -27,7 +27,6 @@ enum Source {
     Fed {
         frames: mpsc::Receiver<Fed>,
         expected: Decoder,
-        on_first_read: Option<oneshot::Sender<()>>,
     },
 }
 
@@ -48,14 +47,7 @@ impl RequestBody {
         }
         let ((sender, frames), decoder) = (mpsc::channel(1), Decoder::new(framing));
         let feed = Feed { frames: sender, decoder, has_failed: false, discarded: 0 };
-        (Self(Source::Fed { frames, expected: decoder, on_first_read: None }), Some(feed))
-    }
-
-    pub(crate) fn first_read(&mut self) -> Option<oneshot::Receiver<()>> {
-        let Source::Fed { on_first_read, .. } = &mut self.0 else { return None };
-        let (sender, receiver) = oneshot::channel();
-        *on_first_read = Some(sender);
-        Some(receiver)
+        (Self(Source::Fed { frames, expected: decoder }), Some(feed))
     }
 }
 
@@ -67,8 +59,7 @@ impl Body for RequestBody {
         Poll::Ready(match &mut self.0 {
             Source::Whole(data) => (!data.is_empty()).then(|| Ok(Frame::data(std::mem::take(data)))),
             Source::Fed { expected: Decoder::ENDED, .. } => None,
-            Source::Fed { frames, expected, on_first_read } => {
-                on_first_read.take().map(|sender| sender.send(()));
+            Source::Fed { frames, expected } => {
                 // A feed that has gone must not look like a body that has ended.
                 let (frame, next) = ready!(frames.poll_recv(cx)).ok_or(Error::Closed)?;
                 *expected = next;

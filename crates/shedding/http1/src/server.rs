@@ -5,17 +5,15 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::EXPECT;
 use http::{Method, Request, Response, StatusCode, Version};
 use tokio::io::{AsyncWriteExt, WriteHalf};
-use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use crate::encode::Message;
 use crate::head::{self, Framing, Hop, MAX_REQUEST_BYTES};
 use crate::reader::Reader;
 use crate::request_body::Feed;
-use crate::{Error, Io, Outgoing, RequestBody, Tunnel, lists};
+use crate::{Error, Expectation, Io, Outgoing, RequestBody, Tunnel};
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const CLOSE: &str = "connection: close\r\n";
@@ -37,13 +35,15 @@ struct RequestInfo {
     version: Version,
     stays_open: bool,
     /// Until the client has been told to send its body.
-    first_read: Option<oneshot::Receiver<()>>,
+    expectation: Option<Expectation>,
 }
 
 /// What follows an answer.
 pub enum AfterResponse<B> {
     Next,
     Close,
+    /// A body with no framing broke off. After an orderly close it would look whole.
+    Reset,
     /// The answer was a 101, with this for a body.
     Switch(B),
 }
@@ -104,7 +104,10 @@ impl<S: Io> Connection<S> {
         if framing.is_some() {
             tokio::select! {
                 biased;
-                sent = message.send(body, &mut self.writer) => sent?,
+                sent = message.send(body, &mut self.writer) => match sent {
+                    Err(Error::Body(_)) if framing == Some(Framing::UntilClose) => return Ok(AfterResponse::Reset),
+                    sent => sent?,
+                },
                 gone = watch_client(&mut self.reader, &mut self.feed) => return Err(gone),
             }
         } else {
@@ -126,6 +129,7 @@ impl<S: Io> Connection<S> {
             }
             std::io::Result::Ok(())
         };
+        // Every answer has been sent, so a failure to part well loses nothing.
         let _ = timeout(LINGER, closing).await;
     }
 
@@ -133,16 +137,17 @@ impl<S: Io> Connection<S> {
         self.reader.into_tunnel(self.writer)
     }
 
-    fn accept(&mut self, request: Request<()>, hop: Hop) -> Request<RequestBody> {
-        let (mut body, feed) =
+    pub fn into_stream(self) -> S {
+        self.reader.unsplit(self.writer)
+    }
+
+    fn accept(&mut self, mut request: Request<()>, hop: Hop) -> Request<RequestBody> {
+        let (body, feed) =
             RequestBody::new(hop.framing.unwrap_or(Framing::Length(0)), &mut self.reader.unread);
-        let version = request.version();
-        let waits =
-            feed.is_some() && version == Version::HTTP_11 && lists(request.headers(), EXPECT, "100-continue");
-        let (is_head, first_read) =
-            (request.method() == Method::HEAD, waits.then(|| body.first_read()).flatten());
+        let (is_head, version) = (request.method() == Method::HEAD, request.version());
+        let expectation = feed.as_ref().and_then(|_| Expectation::attach(&mut request));
         (self.feed, self.request_info) =
-            (feed, RequestInfo { is_head, version, stays_open: hop.stays_open, first_read });
+            (feed, RequestInfo { is_head, version, stays_open: hop.stays_open, expectation });
         request.map(|()| body)
     }
 
@@ -154,45 +159,37 @@ impl<S: Io> Connection<S> {
         };
         let text = format!("The request is refused: {error}.\n");
         let fields = format!("content-type: text/plain\r\ncontent-length: {}\r\n{CLOSE}", text.len());
+        // The connection is closed next, whether or not the client hears why.
         let _ = self.writer.write_all(format!("HTTP/1.1 {status}\r\n{fields}\r\n{text}").as_bytes()).await;
     }
 
     async fn wait_for<T>(&mut self, mut answer: Pin<&mut impl Future<Output = T>>) -> Result<T, Error> {
         loop {
-            let first_read = async {
-                let Some(first_read) = self.request_info.first_read.as_mut() else { return pending().await };
-                first_read.await
+            let met = async {
+                let Some(expectation) = &self.request_info.expectation else { return pending().await };
+                Box::pin(expectation.until_met()).await;
             };
-            let is_wanted = tokio::select! {
+            let answer = tokio::select! {
                 biased;
-                answer = &mut answer => {
-                    // A quick service may answer within the poll that first read the body.
-                    if self.request_info.first_read.as_mut().is_some_and(|read| read.try_recv().is_ok()) {
-                        self.settle_expectation(true).await?;
-                    }
-                    return Ok(answer);
-                }
+                answer = &mut answer => Some(answer),
                 gone = watch_client(&mut self.reader, &mut self.feed) => return Err(gone),
-                first_read = first_read => first_read.is_ok(),
+                () = met => None,
             };
-            self.settle_expectation(is_wanted).await?;
+            // A quick service's 100 and its answer may come together.
+            if self.request_info.expectation.take_if(|expectation| expectation.is_met()).is_some() {
+                self.writer.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").await?;
+                self.writer.flush().await?;
+            }
+            if let Some(answer) = answer {
+                return Ok(answer);
+            }
         }
-    }
-
-    async fn settle_expectation(&mut self, is_body_wanted: bool) -> Result<(), Error> {
-        self.request_info.first_read = None;
-        self.request_info.stays_open &= is_body_wanted;
-        if is_body_wanted {
-            self.writer.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").await?;
-            self.writer.flush().await?;
-        }
-        Ok(())
     }
 
     /// A client that was never told to go on may send its body or its next request, and nothing tells which.
     fn may_stay_open(&self) -> bool {
         let can_be_finished = |feed: &Feed| {
-            feed.has_ended() || !(self.request_info.first_read.is_some() || feed.is_unrecoverable())
+            feed.has_ended() || !(self.request_info.expectation.is_some() || feed.is_unrecoverable())
         };
         self.request_info.stays_open && self.feed.as_ref().is_none_or(can_be_finished)
     }

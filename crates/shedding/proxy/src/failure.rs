@@ -8,6 +8,9 @@ use alse_net::accept::is_out_of_descriptors;
 use alse_shed::{Outcome, Reason};
 use http::{Response, StatusCode};
 
+use crate::http2::reset_reason;
+use crate::upload::Breakage;
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
     #[error("cannot connect to the upstream: {0}")]
@@ -18,10 +21,12 @@ pub(crate) enum Failure {
     NotHttp2,
     #[error("the exchange with the upstream broke: {0}")]
     Broken(#[from] BoxError),
+    #[error("the upstream keeps turning the request away: {0}")]
+    Unseen(h2::Error),
     #[error("the upstream did not answer in time")]
     TimedOut,
-    #[error("the client's request body broke off")]
-    BadUpload,
+    #[error(transparent)]
+    BadUpload(Breakage),
     #[error("a slow upload found the stream budget spent")]
     NoStreamLeft,
 }
@@ -34,33 +39,47 @@ impl From<io::Error> for Failure {
 }
 
 impl Failure {
+    /// Whether the service is known not to have acted on the request.
+    pub fn is_unseen(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::NotHttp2 | Self::Unseen(_))
+    }
+
     pub fn outcome(&self) -> Outcome {
         match self {
             Self::Unreachable(error) if error.kind() == io::ErrorKind::TimedOut => Outcome::Overload,
-            Self::Broken(_) | Self::TimedOut => Outcome::Overload,
+            Self::Broken(_) | Self::Unseen(_) | Self::TimedOut => Outcome::Overload,
             Self::Unreachable(_)
             | Self::NoDescriptor
             | Self::NotHttp2
-            | Self::BadUpload
+            | Self::BadUpload(_)
             | Self::NoStreamLeft => Outcome::Ignore,
         }
     }
 
     pub fn reply(&self, protocol: Protocol) -> Response<&'static str> {
         match self {
-            Self::Unreachable(_) | Self::NotHttp2 => {
+            Self::Unreachable(_) | Self::Unseen(_) | Self::NotHttp2 => {
                 protocol.failure(StatusCode::BAD_GATEWAY, "The service cannot be reached.\n")
             }
             Self::NoDescriptor => {
                 protocol.failure(StatusCode::SERVICE_UNAVAILABLE, "The proxy is out of file descriptors.\n")
             }
-            Self::Broken(_) => {
-                protocol.failure(StatusCode::BAD_GATEWAY, "The service did not give a valid answer.\n")
+            Self::Broken(error) => {
+                let mut reply =
+                    protocol.failure(StatusCode::BAD_GATEWAY, "The service did not give a valid answer.\n");
+                // An HTTP/2 client gets the service's own reset in place of this.
+                reset_reason(&**error).map(|reason| reply.extensions_mut().insert(reason));
+                reply
             }
             Self::TimedOut => {
                 protocol.failure(StatusCode::GATEWAY_TIMEOUT, "The service did not answer in time.\n")
             }
-            Self::BadUpload => protocol.failure(StatusCode::BAD_REQUEST, "The request body broke off.\n"),
+            Self::BadUpload(Breakage::Silent) => {
+                protocol.failure(StatusCode::REQUEST_TIMEOUT, "The request body stopped coming.\n")
+            }
+            Self::BadUpload(Breakage::Broken) => {
+                protocol.failure(StatusCode::BAD_REQUEST, "The request body broke off.\n")
+            }
             Self::NoStreamLeft => alse_gate::refusal(protocol, Reason::StreamBudget.into()),
         }
     }

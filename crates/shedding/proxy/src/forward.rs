@@ -1,6 +1,5 @@
 //! One request's way through the proxy: breaker, gate, upstream, and back.
 
-use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -15,10 +14,11 @@ use prometheus::{
     IntCounter, IntGauge, Registry, register_int_counter_with_registry, register_int_gauge_with_registry,
 };
 use tokio::time::Sleep;
-use tokio_util::task::TaskTracker;
 use tracing::warn;
 
+use crate::balancer::Timing;
 use crate::failure::Failure;
+use crate::forwarded::Caller;
 use crate::response::{Content, own};
 use crate::snapshots::Snapshots;
 use crate::supervision::Supervision;
@@ -28,8 +28,6 @@ use crate::{Balancer, Settings, headers};
 pub struct Proxy {
     pub balancer: Arc<Balancer>,
     pub gate: Gate,
-    /// Connections, for a drain to wait on.
-    pub(crate) tasks: TaskTracker,
     pub(crate) connections_open: IntGauge,
     snapshots: Arc<Snapshots>,
     snapshots_served: IntCounter,
@@ -50,7 +48,6 @@ impl Proxy {
                 registry
             )?,
             balancer: Balancer::new(settings, registry)?,
-            tasks: TaskTracker::new(),
             connections_open: gauge("alse_connections_open", "Client connections.")?,
             failures: register_int_counter_with_registry!(
                 "alse_upstream_failures_total",
@@ -63,7 +60,9 @@ impl Proxy {
     }
 
     pub fn demand(&self) -> Demand {
-        let replicas = self.balancer.replicas().iter().filter(|replica| replica.in_service).count() as u32;
+        let replicas =
+            self.balancer.replicas().iter().filter(|replica| replica.in_service && !replica.ejected).count()
+                as u32;
         Demand { replicas, held: self.balancer.held(), ..self.gate.demand() }
     }
 
@@ -71,19 +70,23 @@ impl Proxy {
         &self.balancer.settings
     }
 
-    /// A connection's requests share an `timer`, since putting a timer off takes no lock and setting a new one does.
+    /// A connection's requests share a `timer`, since putting a timer off takes no lock and setting a new one does.
     pub(crate) async fn forward(
         &self,
         request: &mut Request<Upload>,
-        peer: IpAddr,
+        caller: &Caller,
         timer: Pin<&mut Sleep>,
     ) -> Response<Content> {
         let protocol = Protocol::of(request.headers());
         if request.method() == Method::CONNECT {
             return own(protocol.failure(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported.\n"));
+        } else if let Some(ambiguity) = headers::ambiguity(request) {
+            return own(protocol.failure(StatusCode::BAD_REQUEST, ambiguity));
         }
+        self.settings().forwarded_headers.apply(request, caller);
         let policy = self.gate.policy();
-        let arrival = policy.classify(request.method(), request.uri().path(), request.headers(), peer);
+        let arrival =
+            policy.classify(request.method(), request.uri().path(), request.headers(), caller.address);
         // Waiting ahead of the gate keeps a start-up time out of what it learns.
         if self.balancer.is_awaiting_replica() {
             if arrival.kind == Kind::HealthCheck {
@@ -109,18 +112,25 @@ impl Proxy {
         };
         let late_refusal =
             (!request.body().is_end_stream()).then(|| self.gate.audit_later(&arrival)).flatten();
+        let has_length = request.body().size_hint().exact().is_some();
         let supervision = Supervision {
             timeout: Some(self.settings().upstream_timeout).filter(|_| !arrival.may_stay_quiet()),
             is_grpc: arrival.is_grpc,
             upload: request.body().watch(),
         };
+        // Either side of a stream may be quiet for as long as it likes.
+        let is_duplex = arrival.is_grpc || (arrival.kind == Kind::Stream && !has_length);
+        supervision.upload.set_timeout(Some(self.settings().upload_timeout).filter(|_| !is_duplex));
+        let timing =
+            Timing { target: slot.target(), is_timed: matches!(arrival.kind, Kind::Call | Kind::Generation) };
 
         let asks_for_upgrade = headers::asks_for_upgrade(request.headers());
         headers::strip_hop_by_hop(request.headers_mut(), asks_for_upgrade);
         grpc::shorten_timeout(request.headers_mut(), slot.waited);
+        alse_gate::remove_marks(request.headers_mut());
         slot.mark_request(request.headers_mut());
         drop(policy);
-        let exchange = pin!(self.balancer.send(request));
+        let exchange = pin!(self.balancer.send(request, timing));
         let mut response = match supervision.await_head(exchange, &mut slot, timer).await {
             Ok(response) => response,
             Err(failure) => {
@@ -134,7 +144,12 @@ impl Proxy {
         };
 
         let has_switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        headers::strip_hop_by_hop(response.headers_mut(), has_switched);
+        let names_upgrade = has_switched || response.status() == StatusCode::UPGRADE_REQUIRED;
+        headers::strip_hop_by_hop(response.headers_mut(), names_upgrade);
+        // An upload of no set length that goes on beside its answer is a stream too.
+        if !has_length {
+            supervision.upload.set_timeout(None);
+        }
         if has_switched {
             slot.set_outcome(Outcome::Success);
             slot.promote(self.gate.now());
@@ -153,7 +168,7 @@ impl Proxy {
 
     /// Counts every failure of the upstream, and logs one a second.
     fn report(&self, failure: &Failure) {
-        if !matches!(failure, Failure::BadUpload | Failure::NoStreamLeft) {
+        if !matches!(failure, Failure::BadUpload(_) | Failure::NoStreamLeft) {
             self.failures.inc();
             let second = self.gate.now().as_secs();
             if self.failure_logged_in.swap(second, Relaxed) != second {

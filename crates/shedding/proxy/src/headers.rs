@@ -8,6 +8,7 @@ use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri, Version};
 
 use crate::UpstreamProtocol;
+use crate::forwarded::speaks_of_caller;
 
 static HOP_BY_HOP: [HeaderName; 5] = [
     CONNECTION,
@@ -16,6 +17,20 @@ static HOP_BY_HOP: [HeaderName; 5] = [
     HeaderName::from_static("keep-alive"),
     HeaderName::from_static("proxy-connection"),
 ];
+
+/// Why servers might differ on which host or path a request is for, if they might (RFC 9112, 3.2).
+pub(crate) fn ambiguity<B>(request: &Request<B>) -> Option<&'static str> {
+    let (hosts, uri) = (request.headers().get_all(HOST).iter().count(), request.uri());
+    if hosts > 1 {
+        Some("The request has more than one Host header.\n")
+    } else if hosts == 0 && request.version() == Version::HTTP_11 {
+        Some("The request has no Host header.\n")
+    } else if uri.authority().is_some_and(|authority| authority.as_str().contains('@')) {
+        Some("The request's target has a user name.\n")
+    } else {
+        uri.path().is_empty().then_some("The request's target has no path.\n")
+    }
+}
 
 /// An `h2c` upgrade is not passed on: every later request on that connection would bypass the gate.
 pub(crate) fn asks_for_upgrade(headers: &HeaderMap) -> bool {
@@ -29,7 +44,10 @@ pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
     let wants_trailers = lists(headers, TE, "trailers");
     let upgrade = headers.get(UPGRADE).filter(|_| keep_upgrade).cloned();
     let named = items(headers, CONNECTION).filter(|name| headers.contains_key(*name));
-    let named: Vec<HeaderName> = named.filter_map(|name| name.parse().ok()).collect();
+    // Or a client could have the proxy drop what it says of that client.
+    let is_kept = |name: &HeaderName| name == HOST || speaks_of_caller(name.as_str());
+    let named: Vec<HeaderName> =
+        named.filter_map(|name| name.parse().ok()).filter(|name| !is_kept(name)).collect();
     for name in named.iter().chain(&HOP_BY_HOP) {
         headers.remove(name);
     }
@@ -47,9 +65,9 @@ pub(crate) fn address<B>(request: &mut Request<B>, protocol: UpstreamProtocol, u
     let uses_http2 = match protocol {
         UpstreamProtocol::Auto => grpc::is_call(request.headers()),
         UpstreamProtocol::Http1 => false,
-        UpstreamProtocol::Http2 => !request.headers().contains_key(UPGRADE),
+        UpstreamProtocol::Http2 => true,
     };
-    if uses_http2 {
+    if uses_http2 && !request.headers().contains_key(UPGRADE) {
         address_as_http2(request, upstream)
     } else {
         address_as_http1(request, &upstream.authority)

@@ -1,11 +1,12 @@
 //! The reverse proxy that puts a gate in front of a service. Internal: no stability promise.
 
 mod balancer;
-mod client_connection;
-mod connections;
+mod client;
 mod failure;
 mod forward;
+mod forwarded;
 mod headers;
+mod http2;
 mod response;
 mod server;
 mod settings;
@@ -16,4 +17,6 @@ mod upstream;
 
 pub use balancer::{Balancer, ReplicaStatus};
 pub use forward::Proxy;
-pub use settings::{Settings, UpstreamProtocol};
+pub use forwarded::ForwardedHeaders;
+pub use settings::{HealthCheck, Service, Settings, UpstreamProtocol};
+pub use upstream::Address;

@@ -1,5 +1,6 @@
 //! What follows the head that a client receives.
 
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -9,7 +10,6 @@ use bytes::Bytes;
 use http::Response;
 use http_body::{Body, Frame, SizeHint};
 
-use crate::connections::Busy;
 use crate::upstream::Download;
 
 /// It is moved a dozen times on its way out, so what is large is boxed.
@@ -20,24 +20,18 @@ pub(crate) enum Content {
     Switched(Box<(Download, Slot)>),
 }
 
-/// Keeps its connection from counting as idle.
-pub(crate) struct Counted {
-    pub content: Content,
-    pub _busy: Busy,
-}
-
 pub(crate) fn own(response: Response<impl Into<Bytes>>) -> Response<Content> {
     response.map(|body| Content::Own(body.into()))
 }
 
 impl Content {
-    pub async fn tunnel(self, mut client: impl Io) {
+    pub async fn tunnel(self, mut client: impl Io) -> io::Result<()> {
         if let Self::Switched(mut held) = self
             && let Some(mut upstream) = held.0.take_tunnel()
         {
-            // Either side may hang up abruptly, and there is nobody left to tell.
-            let _ = tokio::io::copy_bidirectional(&mut client, &mut upstream).await;
+            tokio::io::copy_bidirectional(&mut client, &mut upstream).await?;
         }
+        Ok(())
     }
 }
 
@@ -67,25 +61,5 @@ impl Body for Content {
             Self::Own(text) => SizeHint::with_exact(text.len() as u64),
             Self::Switched(_) => SizeHint::with_exact(0),
         }
-    }
-}
-
-impl Body for Counted {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        Pin::new(&mut self.content).poll_frame(cx)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.content.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.content.size_hint()
     }
 }

@@ -1,10 +1,38 @@
 //! What a user tells the proxy.
 
+use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use alse_config::Origin;
 use http::HeaderName;
 use http::uri::PathAndQuery;
+
+use crate::ForwardedHeaders;
+
+/// Where the service is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Service {
+    /// A name stands for all of its addresses.
+    Host(Origin),
+    Socket(PathBuf),
+}
+
+impl fmt::Display for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host(origin) => origin.fmt(f),
+            Self::Socket(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HealthCheck {
+    Get(PathAndQuery),
+    /// `grpc.health.v1`, for this service. An empty name stands for the whole server.
+    Grpc(String),
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum UpstreamProtocol {
@@ -16,11 +44,16 @@ pub enum UpstreamProtocol {
     Http2,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
-    /// A name stands for all of its addresses. With none, the host adds replicas, and requests wait for the first.
-    pub upstreams: Vec<Origin>,
-    pub health_check: Option<PathAndQuery>,
+    /// With none, the host adds replicas, and requests wait for the first.
+    pub upstreams: Vec<Service>,
+    pub health_check: Option<HealthCheck>,
+    /// The share of replicas that may be ejected at once.
+    pub max_ejected: f64,
+    /// Whether the proxy is unready while the service does not answer.
+    pub wait_for_upstream: bool,
+    pub forwarded_headers: ForwardedHeaders,
     pub warm_up: Option<PathAndQuery>,
     pub warm_up_requests: u32,
     /// A new replica's share of requests rises to a full one over this long.
@@ -28,6 +61,8 @@ pub struct Settings {
     pub upstream_protocol: UpstreamProtocol,
     /// The longest wait for a response's headers, not counting time spent waiting for the client.
     pub upstream_timeout: Duration,
+    /// The longest silence within a request's body.
+    pub upload_timeout: Duration,
     pub drain_timeout: Duration,
     pub max_connections: usize,
     pub snapshot_bytes: u64,
@@ -36,15 +71,19 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(upstreams: Vec<Origin>) -> Self {
+    pub fn new(upstreams: Vec<Service>) -> Self {
         Self {
             upstreams,
             health_check: None,
+            max_ejected: 0.5,
+            wait_for_upstream: false,
+            forwarded_headers: ForwardedHeaders::default(),
             warm_up: None,
             warm_up_requests: 100,
             slow_start: Duration::from_secs(10),
             upstream_protocol: UpstreamProtocol::Auto,
             upstream_timeout: Duration::from_mins(5),
+            upload_timeout: Duration::from_secs(30),
             // Kubernetes kills a pod 30 s after SIGTERM.
             drain_timeout: Duration::from_secs(25),
             max_connections: 20_000,

@@ -5,7 +5,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use alse_gate::BROWNOUT;
 use bytes::Bytes;
 use http::header::{AGE, AUTHORIZATION, CACHE_CONTROL, CONNECTION, COOKIE, SET_COOKIE, VARY};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
@@ -24,31 +23,52 @@ const RENEW_AFTER: u32 = 10;
 const OVERHEAD: usize = 512;
 /// Names and prefixes of headers that say nothing of who asks.
 const ANONYMOUS: &[&str] = &[
+    "b3",
+    "baggage",
     "cache-control",
     "cdn-loop",
     "cf-connecting-ip",
     "cf-ray",
     "connection",
+    "elastic-apm-traceparent",
+    "fastly-client-ip",
     "forwarded",
+    "grpc-trace-bin",
     "if-modified-since",
     "if-none-match",
+    "newrelic",
     "pragma",
     "priority",
     "referer",
+    "request-context",
+    "request-id",
+    "sentry-trace",
+    "sw8",
     "traceparent",
     "tracestate",
+    "true-client-ip",
+    "uber-trace-id",
     "user-agent",
     "via",
+    "x-amz-cf-id",
     "x-amzn-trace-id",
+    "x-azure-ref",
     "x-cloud-trace-context",
+    "x-correlation-id",
     "x-envoy-attempt-count",
+    "x-envoy-expected-rq-timeout-ms",
+    "x-envoy-external-address",
     "x-forwarded-for",
+    "x-ot-span-context",
     "x-priority",
     "x-real-ip",
     "x-request-id",
+    "x-request-start",
     "x-token-budget",
+    "x-varnish",
 ];
-const ANONYMOUS_PREFIXES: &[&str] = &["sec-ch-", "sec-fetch-", "x-b3-", "x-datadog-"];
+const ANONYMOUS_PREFIXES: &[&str] =
+    &["ot-tracer-", "sec-ch-", "sec-fetch-", "x-b3-", "x-datadog-", "x-instana-"];
 
 pub(crate) struct Snapshots {
     cache: Cache<Box<[u8]>, Arc<Snapshot>, Size>,
@@ -165,7 +185,7 @@ impl Candidate {
         if matches!(status.as_u16(), 401 | 403 | 404 | 410) || (status == StatusCode::OK && is_forbidden) {
             self.snapshots.cache.remove(&self.key);
         }
-        let is_whole = status == StatusCode::OK && !is_degraded && !self.headers.contains_key(BROWNOUT);
+        let is_whole = status == StatusCode::OK && !is_degraded;
         if !is_whole || is_forbidden || self.find(self.max_age / RENEW_AFTER).is_some() {
             return None;
         }

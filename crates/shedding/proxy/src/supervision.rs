@@ -19,7 +19,7 @@ pub(crate) struct Supervision {
 impl Supervision {
     /// While an upload stalls, its request holds no slot. It is timed only for what the service took.
     pub async fn await_head<T>(
-        self,
+        &self,
         mut exchange: Pin<&mut impl Future<Output = Result<T, Failure>>>,
         slot: &mut Slot,
         mut timer: Pin<&mut Sleep>,
@@ -49,8 +49,7 @@ impl Supervision {
                     (false, false) => slot.discount(stalled - discounted),
                     (false, true) => {}
                 }
-                return answer
-                    .map_err(|failure| if progress.has_failed { Failure::BadUpload } else { failure });
+                return answer.map_err(|failure| progress.breakage.map_or(failure, Failure::BadUpload));
             }
 
             now = Instant::now();

@@ -73,7 +73,7 @@ impl Instance {
 }
 
 fn admin(server: &Arc<GateServer>, name: String, registry: Registry, draining: CancellationToken) -> Admin {
-    let [asked, shown] = [(); 2].map(|()| Arc::clone(server));
+    let [asked, shown, probed] = [(); 3].map(|()| Arc::clone(server));
     let status = Box::new(move || {
         let mut status = shown.status();
         if let Some(upstream) = status.get_mut("upstream") {
@@ -82,12 +82,6 @@ fn admin(server: &Arc<GateServer>, name: String, registry: Registry, draining: C
         status
     });
     let routes = server.routes().route("/demand", get(async move || Json(asked.demand())));
-    Admin {
-        registries: vec![registry],
-        status,
-        statuses: StatusRegistry::default(),
-        is_scaler: false,
-        routes,
-        draining,
-    }
+    let is_service_ready = Box::new(move || probed.is_service_ready());
+    Admin { routes, is_service_ready, ..Admin::new(vec![registry], status, draining) }
 }

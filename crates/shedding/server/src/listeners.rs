@@ -56,7 +56,9 @@ pub fn logged(listener: Option<&TcpListener>) -> Option<DisplayValue<SocketAddr>
 
 /// What the APIs' listener has beside the APIs.
 pub(crate) fn own_routes() -> Router {
-    reflection().route("/healthz", get("ok\n")).fallback((StatusCode::NOT_FOUND, "See /openapi.json.\n"))
+    reflection()
+        .route("/healthz", get(async || alse_net::serve::health()))
+        .fallback((StatusCode::NOT_FOUND, "See /openapi.json.\n"))
 }
 
 fn reflection() -> Router {

@@ -184,6 +184,10 @@ impl GateServer {
         api.routes().merge(crate::calibration::routes(self.gate.clone()))
     }
 
+    pub fn is_service_ready(&self) -> bool {
+        self.proxy.as_ref().is_none_or(|proxy| proxy.balancer.is_ready())
+    }
+
     pub fn demand(&self) -> Demand {
         self.proxy.as_ref().map_or_else(|| self.gate.demand(), |proxy| proxy.demand())
     }

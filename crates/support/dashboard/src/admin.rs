@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use alse_telemetry::logs::DROPPED;
 use axum::extract::{Query, State};
 use axum::http::{StatusCode, header::CONTENT_TYPE};
 use axum::response::{Html, IntoResponse};
 use axum::routing::get;
 use axum::{Extension, Json, Router};
+use prometheus::core::Collector;
 use prometheus::proto::{Metric, MetricFamily};
 use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
 use serde::Deserialize;
@@ -20,18 +22,22 @@ use crate::{gauges, page};
 use alse_net::security::Caller;
 use alse_net::security::{Listener, Security};
 
+type Status = Box<dyn Fn() -> Value + Send + Sync>;
+
 pub struct Admin {
     /// A family that is in several must be told apart by a label.
     pub registries: Vec<Registry>,
     /// Also called before each scrape, so that it can bring gauges up to date. What it has of each tenant is under
     /// `tenants`.
-    pub status: Box<dyn Fn() -> Value + Send + Sync>,
+    pub status: Status,
     pub statuses: StatusRegistry,
     /// It publishes each service's status in its own and metrics.
     pub is_scaler: bool,
     /// Its own, beside the usual.
     pub routes: Router,
     pub draining: CancellationToken,
+    /// Whether what it stands in front of answers.
+    pub is_service_ready: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 #[derive(Deserialize)]
@@ -40,12 +46,25 @@ struct Choice {
 }
 
 impl Admin {
+    pub fn new(registries: Vec<Registry>, status: Status, draining: CancellationToken) -> Self {
+        let (statuses, is_scaler, routes) = Default::default();
+        Self {
+            registries,
+            status,
+            statuses,
+            is_scaler,
+            routes,
+            draining,
+            is_service_ready: Box::new(|| true),
+        }
+    }
+
     /// It goes on through a drain, to say so.
     pub async fn serve(self, listener: TcpListener, security: Arc<Security>) {
         let own = self.routes.clone();
         let routes = Router::new()
             .route("/", get(dashboard))
-            .route("/healthz", get("ok\n"))
+            .route("/healthz", get(async || alse_net::serve::health()))
             .route("/readyz", get(readiness))
             .route("/status", get(status))
             .route("/metrics", get(metrics))
@@ -62,7 +81,9 @@ impl Admin {
         };
         let of_services = if self.is_scaler { gauges::collect(&self.statuses)? } else { Vec::new() };
         let mut families: BTreeMap<String, MetricFamily> = BTreeMap::new();
-        for mut family in self.registries.iter().flat_map(Registry::gather).chain(of_services) {
+        for mut family in
+            self.registries.iter().flat_map(Registry::gather).chain(of_services).chain(DROPPED.collect())
+        {
             let metrics: Vec<Metric> = family.take_metric().into_iter().filter(is_shown).collect();
             if !metrics.is_empty() {
                 families.entry(family.name().to_owned()).or_insert(family).mut_metric().extend(metrics);
@@ -97,6 +118,8 @@ async fn status(State(admin): State<Arc<Admin>>, Extension(caller): Extension<Ca
 async fn readiness(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     if admin.draining.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
+    } else if !(admin.is_service_ready)() {
+        (StatusCode::SERVICE_UNAVAILABLE, "the service does not answer\n")
     } else {
         (StatusCode::OK, "ready\n")
     }

@@ -4,6 +4,7 @@ pub mod accept;
 pub mod allocator;
 pub mod api;
 pub mod client;
+pub mod connections;
 pub mod promql;
 pub mod security;
 pub mod serve;

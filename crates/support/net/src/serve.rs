@@ -1,29 +1,42 @@
 //! Serves an API over HTTP/1 and HTTP/2, with any TLS, behind access control.
 
+use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::{Body, HttpBody};
 use axum::middleware::from_fn_with_state;
 use futures_util::future::BoxFuture;
-use http::Request;
+use futures_util::{StreamExt, stream};
+use http::header::CONTENT_TYPE;
+use http::{Request, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use hyper_util::server::graceful::{GracefulShutdown, Watcher};
-use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
-use crate::accept::Acceptor;
+use crate::accept::file_limit;
+use crate::connections::{Bounds, Connection, Connections, IDLE_GRACE};
 use crate::security::{Listener, Peer, Security, handshake, middleware};
 
 /// Under ext_proc each open request is a stream, and a reset is its normal end.
 const MAX_STREAMS: u32 = 20_000;
+/// A gateway passes its client's head on, so these are above what gateways accept.
+const MAX_HEAD_BYTES: u32 = 128 << 10;
+const MAX_HEADERS: usize = 1_000;
 const PING_EVERY: Duration = Duration::from_secs(30);
+const FIRST_REQUEST_WITHIN: Duration = Duration::from_secs(10);
+const BODY_WITHIN: Duration = Duration::from_secs(10);
 const DRAIN_WITHIN: Duration = Duration::from_secs(5);
 
 pub fn serve(
@@ -36,52 +49,100 @@ pub fn serve(
     Box::pin(async move {
         let routes =
             routes.layer(from_fn_with_state(Arc::clone(&security), middleware::check_access)).with_state(());
-        let (mut acceptor, connections) = (Acceptor::new(listener), GracefulShutdown::new());
-        while let Some(accepted) = draining.run_until_cancelled(acceptor.accept()).await {
-            if let Ok((stream, _)) = accepted {
-                tokio::spawn(serve_connection(
-                    stream,
-                    security.acceptor(kind),
-                    routes.clone(),
-                    connections.watcher(),
-                ));
-            }
+        let (mut connections, tasks) =
+            (Connections::new(listener, bounds_of(kind), None), TaskTracker::new());
+        while let Some((stream, connection)) = draining.run_until_cancelled(connections.accept()).await {
+            let client = Client { connection, kind, routes: routes.clone(), draining: draining.clone() };
+            // A connection's failure is its client's to report.
+            tasks.spawn(client.serve(stream, security.acceptor(kind)));
         }
-        drop(acceptor);
+        drop(connections);
+        tasks.close();
         // Streams of logs and policy never end by themselves.
-        let _ = timeout(DRAIN_WITHIN, connections.shutdown()).await;
+        let _ = timeout(DRAIN_WITHIN, tasks.wait()).await;
     })
 }
 
-async fn serve_connection(
-    stream: TcpStream,
-    tls: Option<TlsAcceptor>,
+/// The answer to `/healthz`.
+pub fn health() -> (StatusCode, String) {
+    match alse_telemetry::tasks::dead() {
+        Some(task) => (StatusCode::SERVICE_UNAVAILABLE, format!("a background task has died: {task}\n")),
+        None => (StatusCode::OK, "ok\n".to_owned()),
+    }
+}
+
+/// Each listener has a share of the process's files, so that its clients cannot take the proxy's.
+fn bounds_of(kind: Listener) -> Bounds {
+    let files = usize::try_from(file_limit()).unwrap_or(usize::MAX);
+    let most = if kind == Listener::Gate { (files / 2).min(20_000) } else { (files / 16).min(256) };
+    Bounds { most: most.max(4), first_request_within: Some(FIRST_REQUEST_WITHIN) }
+}
+
+struct Client {
+    connection: Arc<Connection>,
+    kind: Listener,
     routes: Router,
-    watcher: Watcher,
-) -> std::io::Result<()> {
-    stream.set_nodelay(true)?;
-    let mut peer = Peer { address: stream.peer_addr()?.ip().to_canonical(), certificate: None };
-    let stream = match tls {
-        Some(acceptor) => {
-            let stream = handshake(acceptor, stream).await?;
-            peer.certificate =
-                stream.get_ref().1.peer_certificates().and_then(<[_]>::first).cloned().map(Arc::new);
-            Either::Left(stream)
+    draining: CancellationToken,
+}
+
+impl Client {
+    async fn serve(self, stream: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<()> {
+        let (mut peer, evicted) =
+            (Peer { address: self.connection.peer, certificate: None }, &self.connection.evicted);
+        let stream = match tls {
+            Some(acceptor) => {
+                let greeted = evicted.run_until_cancelled(handshake(acceptor, stream)).await;
+                let stream = greeted.ok_or(io::ErrorKind::TimedOut)??;
+                peer.certificate =
+                    stream.get_ref().1.peer_certificates().and_then(<[_]>::first).cloned().map(Arc::new);
+                Either::Left(stream)
+            }
+            None => Either::Right(stream),
+        };
+        let service = service_fn(|request| {
+            let (mut request, busy) = (with_deadline(request, self.kind), self.connection.busy());
+            request.extensions_mut().insert(peer.clone());
+            let answer = self.routes.clone().oneshot(request);
+            // The closure is there to keep the connection busy until the body ends.
+            async {
+                answer.await.map(|response| response.map(|body| body.map_err(move |error| (&busy, error).1)))
+            }
+        });
+        let mut http = Builder::new(TokioExecutor::new());
+        http.http1().max_headers(MAX_HEADERS).max_buf_size(MAX_HEAD_BYTES as usize);
+        http.http2()
+            .max_header_list_size(MAX_HEAD_BYTES)
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING_EVERY);
+        let mut serving = pin!(http.serve_connection(TokioIo::new(stream), service));
+        tokio::select! {
+            served = &mut serving => return served.map_err(io::Error::other),
+            () = evicted.cancelled() => {}
+            () = self.draining.cancelled() => {}
         }
-        None => Either::Right(stream),
-    };
-    let service = routes.map_request(move |mut request: Request<_>| {
-        request.extensions_mut().insert(peer.clone());
-        request
-    });
-    let mut http = Builder::new(TokioExecutor::new());
-    http.http2()
-        .max_concurrent_streams(MAX_STREAMS)
-        .max_pending_accept_reset_streams(MAX_STREAMS as usize)
-        .timer(TokioTimer::new())
-        .keep_alive_interval(PING_EVERY);
-    watcher
-        .watch(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)))
-        .await
-        .map_err(std::io::Error::other)
+        serving.as_mut().graceful_shutdown();
+        let served = match evicted.run_until_cancelled(&mut serving).await {
+            Some(served) => served,
+            None => timeout(IDLE_GRACE, serving).await?,
+        };
+        served.map_err(io::Error::other)
+    }
+}
+
+/// A gateway's gRPC streams stay open for good. Any other body has to arrive in time.
+fn with_deadline(request: Request<Incoming>, kind: Listener) -> Request<Body> {
+    let content_type = request.headers().get(CONTENT_TYPE);
+    let is_grpc = content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"));
+    if request.body().is_end_stream() || (is_grpc && kind == Listener::Gate) {
+        return request.map(Body::new);
+    }
+    let deadline = Instant::now() + BODY_WITHIN;
+    request.map(|body| {
+        Body::from_stream(stream::try_unfold(body.into_data_stream(), move |mut body| async move {
+            let next = timeout_at(deadline, body.next()).await?.transpose().map_err(io::Error::other)?;
+            io::Result::Ok(next.map(|data| (data, body)))
+        }))
+    })
 }

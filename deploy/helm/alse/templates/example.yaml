@@ -15,6 +15,7 @@ spec:
             - --config=/etc/alse/config/alse.toml
             - --listen=0.0.0.0:8080
             - --upstream=http://127.0.0.1:3000
+            - --wait-for-upstream
             - --admin=0.0.0.0:9901
           ports: [{name: http, containerPort: 8080}, {name: admin, containerPort: 9901}]
           resources: {{ toJson .Values.gate.resources }}

@@ -3,16 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use alse_net::client::Alpn;
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use http::header::{CONTENT_TYPE, TE};
 use http::{Request, uri::PathAndQuery};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Limited};
+use prost::Message;
 use tokio::time::{sleep, timeout};
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 use tracing::{info, warn};
 
 use super::{Balancer, Replica};
-use crate::headers;
 use crate::upload::Upload;
+use crate::upstream::Purpose;
+use crate::{HealthCheck, UpstreamProtocol, headers};
 
 const CHECK_WHILE_DOWN: Duration = Duration::from_millis(200);
 const CHECK_WHILE_UP: Duration = Duration::from_secs(1);
@@ -21,10 +26,13 @@ const FAILURES_TO_LEAVE: u32 = 2;
 /// Enough at once to fill connection and thread pools a little.
 const WARM_UPS_AT_ONCE: usize = 4;
 const MAX_WARM_UP: Duration = Duration::from_mins(1);
+/// A flag for compression, and the length.
+const GRPC_PREFIX_BYTES: usize = 5;
+const MAX_GRPC_ANSWER_BYTES: usize = 4 << 10;
 
 impl Balancer {
     pub(super) async fn check_health(self: Arc<Self>, replica: Arc<Replica>) {
-        let address = replica.upstream.dialer.address;
+        let address = replica.address();
         loop {
             if !replica.is_up() {
                 while !self.is_healthy(&replica).await {
@@ -32,13 +40,14 @@ impl Balancer {
                 }
                 self.warm_up(&replica).await;
                 replica.set_up(self.now() + self.settings.slow_start);
+                self.choose_ip_versions();
                 self.note_reached();
                 self.came_up.notify_waiters();
                 info!(replica = %address, "in service");
             }
             tokio::select! {
                 () = replica.went_down.notified() => warn!(replica = %address, "out of service"),
-                () = self.until_unhealthy(&replica) => replica.set_down(),
+                () = self.until_unhealthy(&replica) => self.take_down(&replica),
             }
         }
     }
@@ -54,10 +63,14 @@ impl Balancer {
         }
     }
 
-    async fn is_healthy(&self, replica: &Replica) -> bool {
+    pub(super) async fn is_healthy(&self, replica: &Replica) -> bool {
         match &self.settings.health_check {
-            Some(path) => timeout(CHECK_TIMEOUT, self.get(replica, path)).await == Ok(true),
-            None => replica.upstream.dialer.dial(Alpn::Any).await.is_ok(),
+            Some(HealthCheck::Get(path)) => timeout(CHECK_TIMEOUT, self.get(replica, path)).await == Ok(true),
+            Some(HealthCheck::Grpc(service)) => {
+                timeout(CHECK_TIMEOUT, grpc_status(replica, service)).await
+                    == Ok(Some(ServingStatus::Serving))
+            }
+            None => replica.upstream.dialer.dial(Purpose::Http1).await.is_ok(),
         }
     }
 
@@ -67,7 +80,7 @@ impl Balancer {
             let all_passed =
                 requests.buffer_unordered(WARM_UPS_AT_ONCE).fold(true, async |all, passed| all && passed);
             if timeout(MAX_WARM_UP, all_passed).await != Ok(true) {
-                warn!(replica = %replica.upstream.dialer.address, %path, "warm-up requests failed or took over a minute");
+                warn!(replica = %replica.address(), %path, "warm-up requests failed or took over a minute");
             }
         }
     }
@@ -85,4 +98,16 @@ impl Balancer {
         }
         response.status().as_u16() < 400
     }
+}
+
+/// It goes through the replica's own connections, so that it tests what requests use.
+async fn grpc_status(replica: &Replica, service: &str) -> Option<ServingStatus> {
+    let message = HealthCheckRequest { service: service.to_owned() }.encode_to_vec();
+    let body = Bytes::from([&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat());
+    let call = Request::post("/grpc.health.v1.Health/Check").header(CONTENT_TYPE, "application/grpc");
+    let mut request = call.header(TE, "trailers").body(Upload::whole(body)).ok()?;
+    headers::address(&mut request, UpstreamProtocol::Http2, &replica.upstream.dialer.origin);
+    let answer = replica.upstream.send(&mut request).await.ok()?.into_body();
+    let answer = Limited::new(answer, MAX_GRPC_ANSWER_BYTES).collect().await.ok()?.to_bytes();
+    Some(HealthCheckResponse::decode(answer.get(GRPC_PREFIX_BYTES..)?).ok()?.status())
 }

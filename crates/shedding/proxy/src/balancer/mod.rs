@@ -1,34 +1,42 @@
 //! Sends each request to the replica with the fewest in flight.
 
+mod attempt;
 mod health_checks;
 mod names;
+mod readiness;
 mod replica;
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use alse_config::Origin;
+use alse_shed::outliers::Ending;
 use alse_shed::{Breaker, Refusal};
+use alse_telemetry::tasks;
 use http::{Request, Response};
-use parking_lot::RwLock;
-use prometheus::{IntGauge, Registry, register_int_gauge_with_registry};
+use http_body::Body;
+use parking_lot::{Mutex, RwLock};
+use prometheus::{
+    IntCounter, IntGauge, Registry, register_int_counter_with_registry, register_int_gauge_with_registry,
+};
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
-pub(crate) use self::replica::InFlight;
+pub(crate) use self::attempt::{Attempt, Timing};
 use self::replica::Replica;
 pub use self::replica::ReplicaStatus;
 use crate::failure::Failure;
 use crate::upload::Upload;
-use crate::upstream::Download;
-use crate::{Settings, headers};
+use crate::upstream::{Download, is_repeatable};
+use crate::{Address, Settings, headers};
 
 const MAX_HELD: usize = 10_000;
 const DRAIN_POLL_EVERY: Duration = Duration::from_millis(20);
+const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Balancer {
     pub(crate) settings: Settings,
@@ -36,28 +44,46 @@ pub struct Balancer {
     /// Rotates, so that ties do not all go to the first.
     turn: AtomicUsize,
     breaker: Breaker,
-    circuit_open: IntGauge,
+    judging: Mutex<()>,
+    has_answered: AtomicBool,
+    metrics: Metrics,
     came_up: Notify,
     is_wanted: Notify,
     room_to_hold: Semaphore,
     origin: Instant,
 }
 
+struct Metrics {
+    circuit_open: IntGauge,
+    ejected: IntGauge,
+    ejections: IntCounter,
+}
+
 impl Balancer {
     pub(crate) fn new(settings: Settings, registry: &Registry) -> prometheus::Result<Arc<Self>> {
-        let (replicas, turn, breaker, came_up, is_wanted) = Default::default();
-        let circuit_open = register_int_gauge_with_registry!(
-            "alse_circuit_open",
-            "1 while the upstream stays unreachable.",
-            registry
-        )?;
+        let (replicas, turn, breaker, judging, has_answered, came_up, is_wanted) = Default::default();
+        let gauge = |name: &str, help: &str| register_int_gauge_with_registry!(name, help, registry);
+        let metrics = Metrics {
+            circuit_open: gauge("alse_circuit_open", "1 while the upstream stays unreachable.")?,
+            ejected: gauge(
+                "alse_replicas_ejected",
+                "Replicas that get only probes, for answering worse than the rest.",
+            )?,
+            ejections: register_int_counter_with_registry!(
+                "alse_ejections_total",
+                "Times that a replica was ejected, or failed its probe.",
+                registry
+            )?,
+        };
         let (room_to_hold, origin) = (Semaphore::new(MAX_HELD), Instant::now());
         Ok(Arc::new(Self {
             settings,
             replicas,
             turn,
             breaker,
-            circuit_open,
+            judging,
+            has_answered,
+            metrics,
             came_up,
             is_wanted,
             room_to_hold,
@@ -65,28 +91,45 @@ impl Balancer {
         }))
     }
 
+    /// Returns once it has looked the replicas up, and looks after them from then on.
+    pub(crate) async fn start(self: &Arc<Self>) {
+        self.resolve(true).await;
+        tasks::spawn("upstream names", Arc::clone(self).follow_names());
+        tasks::spawn("upstream upkeep", Arc::clone(self).keep_up());
+        if self.settings.wait_for_upstream {
+            tasks::spawn("readiness", Arc::clone(self).follow_readiness());
+        }
+    }
+
     /// It gets requests once it is healthy and warm.
     pub fn add(self: &Arc<Self>, address: SocketAddr) {
         self.insert(
             Origin::plain(address.to_string().parse().expect("an address is an authority")),
-            address,
+            Address::Tcp(address),
             false,
         );
     }
 
     /// Sends it no more requests, and returns when it has finished its own or the drain has timed out.
     pub async fn drain(&self, address: SocketAddr) {
-        let leaving = self.remove(|replica| replica.upstream.dialer.address == address);
+        let leaving = self.remove(|replica| replica.address().tcp() == Some(address));
         let finished = async {
             while leaving.iter().any(|replica| replica.status().in_flight > 0) {
                 sleep(DRAIN_POLL_EVERY).await;
             }
         };
-        let _ = timeout(self.settings.drain_timeout, finished).await;
+        if timeout(self.settings.drain_timeout, finished).await.is_err() {
+            warn!(replica = %address, "its drain timed out");
+        }
     }
 
     pub fn replicas(&self) -> Vec<ReplicaStatus> {
-        self.replicas.read().iter().map(|replica| replica.status()).collect()
+        let replicas = self.replicas.read();
+        replicas
+            .iter()
+            .filter(|replica| !replica.is_standby.load(Relaxed))
+            .map(|replica| replica.status())
+            .collect()
     }
 
     /// Requests that wait because no replica is in service.
@@ -127,61 +170,101 @@ impl Balancer {
         timeout(self.settings.upstream_timeout, waiting).await.map_err(|_| Failure::TimedOut)
     }
 
-    /// A replica that cannot be reached is taken out of service, and the request goes to another.
-    pub(crate) async fn send(&self, request: &mut Request<Upload>) -> Result<Response<Download>, Failure> {
+    /// A request that a replica never saw goes to another. So, once, does one that is safe to repeat.
+    pub(crate) async fn send(
+        self: &Arc<Self>,
+        request: &mut Request<Upload>,
+        timing: Timing,
+    ) -> Result<Response<Download>, Failure> {
         if self.is_awaiting_replica() {
             Box::pin(self.hold()).await?;
         }
-        let mut chosen = self.choose().ok_or_else(|| io::Error::other("it has no address"))?;
-        headers::address(request, self.settings.upstream_protocol, &chosen.0.upstream.dialer.origin);
+        let mut attempt =
+            self.choose(request, timing, &[]).ok_or_else(|| io::Error::other("it has no address"))?;
+        headers::address(request, self.settings.upstream_protocol, &attempt.replica.upstream.dialer.origin);
+        let (mut may_repeat, mut tried) = (is_repeatable(request), Vec::new());
         loop {
-            let failure = match chosen.0.upstream.send(request).await {
+            let failure = match attempt.replica.upstream.send(request).await {
                 Ok(mut response) => {
                     self.note_reached();
-                    response.body_mut().in_flight = Some(chosen);
+                    attempt.on_head(response.status(), response.headers(), !response.body().is_end_stream());
+                    response.body_mut().attempt = Some(attempt);
                     return Ok(response);
                 }
-                Err(failure @ Failure::Unreachable(_)) => failure,
-                Err(failure) => return Err(failure),
+                Err(failure @ Failure::NoDescriptor) => return Err(failure),
+                Err(failure) => failure,
             };
-            chosen.0.set_down();
-            let Some(next) = self.choose().filter(|next| next.0.is_up()) else {
-                if self.breaker.unreachable(self.now()) {
-                    self.circuit_open.set(1);
+            let is_unreachable = matches!(failure, Failure::Unreachable(_));
+            if is_unreachable {
+                self.take_down(&attempt.replica);
+            } else {
+                attempt.record(Ending::Failed);
+            }
+            tried.push(Arc::clone(&attempt.replica));
+            let goes_on = failure.is_unseen() || std::mem::take(&mut may_repeat);
+            let next = goes_on.then(|| self.choose(request, timing, &tried)).flatten();
+            let Some(next) = next else {
+                if is_unreachable && self.breaker.unreachable(self.now()) {
+                    self.metrics.circuit_open.set(1);
                     error!(error = %failure, "the upstream stays unreachable: circuit open");
                 }
                 return Err(failure);
             };
-            chosen = next;
+            attempt = next;
         }
     }
 
-    pub(crate) fn close_idle(&self) {
-        self.replicas.read().iter().for_each(|replica| replica.upstream.close_idle());
-    }
-
-    /// With none in service it tries any, since the health check may be what is broken.
-    fn choose(&self) -> Option<InFlight> {
+    /// With none in service, a first attempt goes to any, since the health check may be what is broken.
+    fn choose(
+        self: &Arc<Self>,
+        request: &Request<Upload>,
+        timing: Timing,
+        tried: &[Arc<Replica>],
+    ) -> Option<Attempt> {
         let replicas = self.replicas.read();
         if let [] | [_] = replicas[..] {
-            return replicas.first().map(InFlight::new);
+            return replicas.first().filter(|_| tried.is_empty()).map(Attempt::new);
         }
         let (now, (later, first)) =
             (self.now(), replicas.split_at(self.turn.fetch_add(1, Relaxed) % replicas.len()));
-        let loads =
-            first.iter().chain(later).map(|replica| (replica, replica.load(now, self.settings.slow_start)));
-        loads.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(replica, _)| InFlight::new(replica))
+        let is_left = |replica: &&Arc<Replica>| {
+            tried.is_empty()
+                || (replica.is_in_service() && !tried.iter().any(|one| Arc::ptr_eq(one, replica)))
+        };
+        let candidates = || first.iter().chain(later).filter(is_left);
+        let is_probed = |replica: &&Arc<Replica>| {
+            tried.is_empty() && replica.is_in_service() && replica.detector.lock().take_probe(now)
+        };
+        let least_loaded = || {
+            let loads = candidates().map(|replica| (replica, replica.load(now, self.settings.slow_start)));
+            loads.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(replica, _)| replica)
+        };
+        let replica = candidates().find(is_probed).or_else(least_loaded)?;
+        Some(Attempt::new(replica).judged(self, timing, request.body().watch()))
     }
 
-    fn insert(self: &Arc<Self>, name: Origin, address: SocketAddr, is_warm: bool) {
+    fn take_down(&self, replica: &Replica) {
+        replica.set_down();
+        self.choose_ip_versions();
+    }
+
+    async fn keep_up(self: Arc<Self>) {
+        loop {
+            sleep(UPKEEP_EVERY).await;
+            self.replicas.read().iter().for_each(|replica| replica.upstream.close_idle());
+            self.metrics.ejected.set(self.replicas().iter().filter(|replica| replica.ejected).count() as i64);
+        }
+    }
+
+    fn insert(self: &Arc<Self>, name: Origin, address: Address, is_warm: bool) {
         let mut replicas = self.replicas.write();
-        if replicas.iter().all(|replica| replica.upstream.dialer.address != address) {
+        if replicas.iter().all(|replica| *replica.address() != address) {
             let replica = Arc::new(Replica::new(name, address));
             if is_warm {
                 replica.set_up(Duration::ZERO);
             }
             let checks = Arc::clone(self).check_health(Arc::clone(&replica));
-            tokio::spawn(replica.removed.clone().run_until_cancelled_owned(checks));
+            tasks::spawn("health checks", replica.removed.clone().run_until_cancelled_owned(checks));
             replicas.push(replica);
         }
     }
@@ -196,7 +279,7 @@ impl Balancer {
 
     fn note_reached(&self) {
         if self.breaker.reached() {
-            self.circuit_open.set(0);
+            self.metrics.circuit_open.set(0);
             info!("the upstream is back: circuit closed");
         }
     }

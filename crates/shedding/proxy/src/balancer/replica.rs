@@ -1,16 +1,16 @@
 //! One replica: whether it is in service, and how much it has to do.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use alse_config::Origin;
+use alse_shed::outliers::OutlierDetector;
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::upstream::{Dialer, Upstream};
+use crate::upstream::{Address, Dialer, Upstream};
 
 /// The share of a full load that a slow start begins at.
 const FIRST_WEIGHT: f64 = 0.1;
@@ -20,28 +20,42 @@ pub(super) struct Replica {
     pub upstream: Upstream,
     pub went_down: Notify,
     pub removed: CancellationToken,
-    in_flight: AtomicU32,
+    pub detector: Mutex<OutlierDetector>,
+    pub in_flight: AtomicU32,
+    /// Its name's addresses of the other IP version are in use, and presumably lead to the same replicas.
+    pub is_standby: AtomicBool,
     /// When its slow start ends, in milliseconds of the balancer's time.
     warm_at: AtomicU64,
 }
 
 #[derive(Debug, Serialize)]
 pub struct ReplicaStatus {
-    pub address: SocketAddr,
+    pub address: Address,
     pub in_service: bool,
+    pub ejected: bool,
     pub in_flight: u32,
 }
 
 impl Replica {
-    pub fn new(origin: Origin, address: SocketAddr) -> Self {
-        let (went_down, removed, in_flight) = Default::default();
+    pub fn new(origin: Origin, address: Address) -> Self {
+        let (went_down, removed, detector, in_flight, is_standby) = Default::default();
         Self {
             upstream: Upstream::new(Dialer { address, origin }),
             went_down,
             removed,
+            detector,
             in_flight,
+            is_standby,
             warm_at: DOWN.into(),
         }
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.upstream.dialer.address
+    }
+
+    pub fn is_in_service(&self) -> bool {
+        self.is_up() && !self.is_standby.load(Relaxed)
     }
 
     pub fn is_up(&self) -> bool {
@@ -58,11 +72,15 @@ impl Replica {
         }
     }
 
-    /// Requests in flight, each counting for more during a slow start. Infinite while it is down.
+    /// Requests in flight and those that have just failed, each counting for more during a slow start. An ejected
+    /// replica's is above that of any other in service.
     pub fn load(&self, now: Duration, slow_start: Duration) -> f64 {
-        let in_flight = f64::from(self.in_flight.load(Relaxed));
+        let detector = self.detector.lock();
+        let in_flight = f64::from(self.in_flight.load(Relaxed)) + detector.penalty(now);
         match self.warm_at.load(Relaxed) {
             DOWN => f64::INFINITY,
+            _ if self.is_standby.load(Relaxed) => f64::INFINITY,
+            _ if detector.is_ejected() => f64::MAX,
             warm_at => match Duration::from_millis(warm_at).checked_sub(now).filter(|left| !left.is_zero()) {
                 Some(left) => in_flight / (1.0 - left.div_duration_f64(slow_start)).max(FIRST_WEIGHT),
                 None => in_flight,
@@ -72,26 +90,11 @@ impl Replica {
 
     pub fn status(&self) -> ReplicaStatus {
         ReplicaStatus {
-            address: self.upstream.dialer.address,
-            in_service: self.is_up(),
+            address: self.address().clone(),
+            in_service: self.is_in_service(),
+            ejected: self.detector.lock().is_ejected(),
             in_flight: self.in_flight.load(Relaxed),
         }
-    }
-}
-
-/// Counts against its replica until dropped.
-pub(crate) struct InFlight(pub(super) Arc<Replica>);
-
-impl InFlight {
-    pub(super) fn new(replica: &Arc<Replica>) -> Self {
-        replica.in_flight.fetch_add(1, Relaxed);
-        Self(Arc::clone(replica))
-    }
-}
-
-impl Drop for InFlight {
-    fn drop(&mut self) {
-        self.0.in_flight.fetch_sub(1, Relaxed);
     }
 }
 
@@ -102,10 +105,10 @@ mod tests {
     #[test]
     fn a_slow_start_takes_a_tenth_of_a_share_at_first_and_a_whole_one_at_its_end() {
         let (replica, slow_start) = (
-            Arc::new(Replica::new(Origin::plain("a".parse().unwrap()), ([127, 0, 0, 1], 1).into())),
+            Replica::new(Origin::plain("a".parse().unwrap()), Address::Unix("a".into())),
             Duration::from_secs(10),
         );
-        let _request = InFlight::new(&replica);
+        replica.in_flight.store(1, Relaxed);
         assert_eq!(replica.load(Duration::ZERO, slow_start), f64::INFINITY);
         replica.set_up(slow_start);
         assert_eq!(

@@ -4,32 +4,33 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use alse_gate::grpc;
 use alse_http1::client::ResponseBody;
 use alse_http1::{BoxError, Tunnel};
-use alse_net::client::Stream;
+use alse_shed::outliers::Ending;
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
 
+use super::dial::Stream;
 use super::{http1, http2};
-use crate::balancer::InFlight;
+use crate::balancer::Attempt;
 use crate::snapshots::Recording;
 
 pub(crate) struct Download {
     source: Option<Source>,
     has_ended: bool,
-    pub in_flight: Option<InFlight>,
+    pub attempt: Option<Attempt>,
     pub recording: Option<Box<Recording>>,
 }
 
 pub(super) enum Source {
     Http1 { body: ResponseBody<Stream>, pool: Arc<http1::Pool> },
-    Http2 { body: Incoming, _counted: Arc<http2::Connection> },
+    Http2(http2::ResponseBody),
 }
 
 impl Download {
     pub(super) fn new(source: Source) -> Self {
-        Self { source: Some(source), has_ended: false, in_flight: None, recording: None }
+        Self { source: Some(source), has_ended: false, attempt: None, recording: None }
     }
 
     pub fn take_tunnel(&mut self) -> Option<Tunnel<Stream>> {
@@ -48,10 +49,16 @@ impl Body for Download {
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let frame = ready!(match &mut self.source {
             Some(Source::Http1 { body, .. }) => Pin::new(body).poll_frame(cx).map_err(BoxError::from),
-            Some(Source::Http2 { body, .. }) => Pin::new(body).poll_frame(cx).map_err(BoxError::from),
+            Some(Source::Http2(body)) => Pin::new(&mut body.incoming).poll_frame(cx).map_err(BoxError::from),
             None => Poll::Ready(None),
         });
         self.has_ended = frame.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(Frame::is_trailers));
+        if let Some(attempt) = &mut self.attempt {
+            let has_failed = frame.as_ref().is_some_and(|frame| {
+                frame.as_ref().map_or(true, |frame| frame.trailers_ref().is_some_and(grpc::is_server_failure))
+            });
+            attempt.record(if has_failed { Ending::Failed } else { Ending::Answered });
+        }
         if let Some(frame) = &frame {
             let data = frame.as_ref().ok().and_then(Frame::data_ref);
             self.recording.take_if(|recording| !data.is_some_and(|data| recording.add(data)));
@@ -62,7 +69,7 @@ impl Body for Download {
     fn is_end_stream(&self) -> bool {
         match &self.source {
             Some(Source::Http1 { body, .. }) => body.is_end_stream(),
-            Some(Source::Http2 { body, .. }) => body.is_end_stream(),
+            Some(Source::Http2(body)) => body.incoming.is_end_stream(),
             None => true,
         }
     }
@@ -70,7 +77,7 @@ impl Body for Download {
     fn size_hint(&self) -> SizeHint {
         match &self.source {
             Some(Source::Http1 { body, .. }) => body.size_hint(),
-            Some(Source::Http2 { body, .. }) => body.size_hint(),
+            Some(Source::Http2(body)) => body.incoming.size_hint(),
             None => SizeHint::with_exact(0),
         }
     }

@@ -1,13 +1,14 @@
 //! A pool of HTTP/1.1 connections, each carrying one request at a time.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use alse_http1::Error;
 use alse_http1::client::{Connection, ResponseBody};
-use alse_net::client::{Alpn, Stream};
 use http::{Request, Response};
 use parking_lot::Mutex;
 
+use super::dial::{Purpose, Stream};
 use super::{Dialer, is_repeatable};
 use crate::failure::Failure;
 use crate::upload::Upload;
@@ -15,13 +16,17 @@ use crate::upload::Upload;
 /// Backends close idle connections after as little as 2 s, and a request sent just then is lost.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
 
-#[derive(Default)]
 pub(super) struct Pool {
+    purpose: Purpose,
     /// The most recently used is last, and is used first.
     idle: Mutex<Vec<(Connection<Stream>, Instant)>>,
 }
 
 impl Pool {
+    pub fn new(purpose: Purpose) -> Arc<Self> {
+        Arc::new(Self { purpose, idle: Mutex::default() })
+    }
+
     pub async fn send(
         &self,
         dialer: &Dialer,
@@ -32,7 +37,7 @@ impl Pool {
             let may_repeat = reused.is_some() && is_repeatable(request);
             let connection = match reused.take() {
                 Some(connection) => connection,
-                None => Connection::new(Box::pin(dialer.dial(Alpn::Any)).await?),
+                None => Connection::new(Box::pin(dialer.dial(self.purpose)).await?),
             };
             match connection.send(request).await {
                 Err(Error::Io(_) | Error::Closed) if may_repeat => {}

@@ -5,112 +5,168 @@ use std::io;
 use std::mem::take;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 
-use alse_http1::BoxError;
-use alse_net::client::{Alpn, CONNECT_TIMEOUT};
-use http::{Request, Response};
-use hyper::body::Incoming;
-use hyper::client::conn::http2::{Builder, SendRequest};
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::sync::{Mutex, watch};
+use alse_http1::Expectation;
+use alse_http1::client::UPLOAD_GRACE;
+use alse_net::client::CONNECT_TIMEOUT;
+use bytes::Bytes;
+use h2::client::{Builder, ResponseFuture, SendRequest};
+use h2::{Reason, RecvStream, SendStream};
+use http::{Request, Response, StatusCode};
+use http_body::Body;
+use tokio::sync::{Mutex, oneshot};
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
+use super::dial::Purpose;
 use super::{Dialer, is_repeatable};
 use crate::failure::Failure;
+use crate::http2::{Incoming, MAX_UNSENT_BYTES, send_body};
 use crate::upload::Upload;
 
 const STREAM_WINDOW: u32 = 256 << 10;
 /// Room for every stream's window, so that stalled readers cannot block the rest of a connection.
 const MAX_STREAMS: usize = 1_000;
 const CONNECTION_WINDOW: u32 = STREAM_WINDOW * MAX_STREAMS as u32;
+/// As in HTTP/1.
+const MAX_HEAD_BYTES: u32 = 400 << 10;
+/// A server that ends each connection after so many requests may turn one away more than once.
+const MAX_ATTEMPTS: u32 = 4;
 
 /// The lock is held while connecting, so that a burst opens one connection and not one each.
 #[derive(Default)]
-pub(super) struct Pool(Mutex<Vec<Arc<Connection>>>);
+pub(super) struct Pool(Mutex<Vec<Connection>>);
 
 /// Each open stream holds a reference, beside the pool's.
-pub(super) struct Connection {
-    sender: SendRequest<Upload>,
-    max_streams: watch::Receiver<usize>,
+type Connection = Arc<SendRequest<Bytes>>;
+
+pub(super) struct ResponseBody {
+    pub incoming: Incoming,
+    /// The rest of the request's body, if the answer came before that ended.
+    uploading: Option<AbortOnDropHandle<()>>,
+    _counted: Connection,
+}
+
+impl Drop for ResponseBody {
+    /// A service may answer at once, and go on reading.
+    fn drop(&mut self) {
+        if let Some(uploading) = self.uploading.take().filter(|_| self.incoming.is_end_stream()) {
+            tokio::spawn(timeout(UPLOAD_GRACE, uploading));
+        }
+    }
 }
 
 impl Pool {
-    /// The connection counts the stream for as long as it is held.
+    /// A request is sent again if the server says that it never saw it, or if its connection broke and that is safe.
     pub async fn send(
         &self,
         dialer: &Dialer,
         request: &mut Request<Upload>,
-    ) -> Result<(Response<Incoming>, Arc<Connection>), Failure> {
-        let (connection, spare) = (self.with_room(dialer).await?, spare_copy(request));
-        let mut error = match connection.sender.clone().try_send_request(take(request)).await {
-            Ok(response) => return Ok((response, connection)),
-            Err(error) => error,
-        };
-        if is_going_away(error.error()) {
-            self.0.lock().await.retain(|other| !Arc::ptr_eq(other, &connection));
+    ) -> Result<Response<ResponseBody>, Failure> {
+        let (is_repeatable, mut attempts) = (is_repeatable(request), 0);
+        loop {
+            let (connection, is_reused) = self.with_room(dialer).await?;
+            request.body_mut().record(true);
+            let error = match exchange(connection, request).await {
+                Ok(response) => return Ok(response),
+                Err(error) => error,
+            };
+            attempts += 1;
+            let is_unseen =
+                error.is_remote() && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM));
+            let may_repeat = is_unseen || (is_reused && is_repeatable && error.is_io());
+            if !may_repeat || !request.body_mut().rewind() {
+                return Err(Failure::Broken(error.into()));
+            } else if attempts == MAX_ATTEMPTS {
+                return Err(Failure::Unseen(error));
+            }
         }
-        *request = error.take_message().or(spare).ok_or_else(|| BoxError::from(error.into_error()))?;
-        let connection = self.with_room(dialer).await?;
-        let response = connection.sender.clone().send_request(take(request)).await.map_err(BoxError::from)?;
-        Ok((response, connection))
     }
 
-    async fn with_room(&self, dialer: &Dialer) -> Result<Arc<Connection>, Failure> {
+    async fn with_room(&self, dialer: &Dialer) -> Result<(Connection, bool), Failure> {
         let mut connections = timeout(CONNECT_TIMEOUT, self.0.lock()).await.map_err(io::Error::from)?;
-        connections.retain(|connection| !connection.sender.is_closed());
-        let has_room = |connection: &&Arc<Connection>| {
-            Arc::strong_count(connection) <= MAX_STREAMS.min(*connection.max_streams.borrow())
+        connections.retain(|connection| !is_closing(connection));
+        let has_room = |connection: &&Connection| {
+            Arc::strong_count(connection) <= MAX_STREAMS.min(connection.current_max_send_streams())
         };
         if let Some(connection) = connections.iter().find(has_room) {
-            return Ok(Arc::clone(connection));
+            return Ok((Arc::clone(connection), true));
         }
         let connection = Arc::new(connect(dialer).await?);
         connections.push(Arc::clone(&connection));
-        Ok(connection)
+        Ok((connection, false))
     }
 }
 
-fn spare_copy(request: &Request<Upload>) -> Option<Request<Upload>> {
-    is_repeatable(request).then(|| {
-        let mut copy = Request::new(Upload::default());
-        (*copy.method_mut(), *copy.uri_mut()) = (request.method().clone(), request.uri().clone());
-        (*copy.version_mut(), *copy.headers_mut()) = (request.version(), request.headers().clone());
-        copy
-    })
+fn is_closing(connection: &SendRequest<Bytes>) -> bool {
+    matches!(connection.clone().poll_ready(&mut Context::from_waker(Waker::noop())), Poll::Ready(Err(_)))
 }
 
-fn is_going_away(error: &hyper::Error) -> bool {
-    std::error::Error::source(error)
-        .and_then(|source| source.downcast_ref())
-        .is_some_and(h2::Error::is_go_away)
+async fn exchange(
+    connection: Connection,
+    request: &mut Request<Upload>,
+) -> Result<Response<ResponseBody>, h2::Error> {
+    let mut head = Request::new(());
+    (*head.method_mut(), *head.uri_mut()) = (request.method().clone(), request.uri().clone());
+    (*head.version_mut(), *head.headers_mut()) = (request.version(), request.headers().clone());
+    let mut is_sent = request.body().is_end_stream();
+    let (mut response, mut stream) = SendRequest::clone(&connection).send_request(head, is_sent)?;
+    let expectation = request.extensions().get::<Expectation>().cloned();
+    let response = loop {
+        tokio::select! {
+            biased;
+            // A failure to send resets the stream, so it shows in the response.
+            _ = send_body(&mut stream, request.body_mut(), None), if !is_sent => is_sent = true,
+            response = poll_fn(|cx| poll_final_head(&mut response, expectation.as_ref(), cx)) => break response?,
+        }
+    };
+    request.body_mut().record(false);
+    let uploading = (!is_sent).then(|| upload_rest(stream, take(request.body_mut())));
+    let (head, body) = response.into_parts();
+    let body = ResponseBody { incoming: Incoming::new(body, &head.headers), uploading, _counted: connection };
+    Ok(Response::from_parts(head, body))
 }
 
-async fn connect(dialer: &Dialer) -> Result<Connection, Failure> {
-    let (sender, mut connection) = Builder::new(TokioExecutor::new())
+fn poll_final_head(
+    response: &mut ResponseFuture,
+    expectation: Option<&Expectation>,
+    cx: &mut Context,
+) -> Poll<Result<Response<RecvStream>, h2::Error>> {
+    while let Some(interim) = std::task::ready!(response.poll_informational(cx)?) {
+        if let Some(expectation) = expectation.filter(|_| interim.status() == StatusCode::CONTINUE) {
+            expectation.meet();
+        }
+    }
+    Pin::new(response).poll(cx)
+}
+
+fn upload_rest(mut stream: SendStream<Bytes>, mut body: Upload) -> AbortOnDropHandle<()> {
+    // A failure to send resets the stream, so it shows in the response's body.
+    AbortOnDropHandle::new(tokio::spawn(async move { drop(send_body(&mut stream, &mut body, None).await) }))
+}
+
+/// Returns once the server has said how many streams it takes.
+async fn connect(dialer: &Dialer) -> Result<SendRequest<Bytes>, Failure> {
+    let (sender, mut connection) = Builder::new()
         .initial_max_send_streams(0)
-        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .handshake(TokioIo::new(dialer.dial(Alpn::Http2).await?))
+        .max_header_list_size(MAX_HEAD_BYTES)
+        .max_send_buffer_size(MAX_UNSENT_BYTES)
+        .enable_push(false)
+        .handshake(dialer.dial(Purpose::Http2).await?)
         .await
-        .map_err(BoxError::from)?;
-    let (publish, mut max_streams) = watch::channel(0);
-    tokio::spawn(async move {
-        // hyper reads the server's settings on a task of its own and signals nothing, so look for them.
-        let mut looks = tokio::time::interval(std::time::Duration::from_millis(1));
-        poll_fn(|cx| {
-            let polled = Pin::new(&mut connection).poll(cx);
-            let limit = connection.current_max_send_streams();
-            publish.send_if_modified(|known| std::mem::replace(known, limit) != limit);
-            while limit == 0 && looks.poll_tick(cx).is_ready() {}
-            polled
-        })
-        .await
-    });
-    match timeout(CONNECT_TIMEOUT, max_streams.wait_for(|&limit| limit > 0))
-        .await
-        .map(|settings| settings.is_ok())
-    {
-        Ok(true) => Ok(Connection { sender, max_streams }),
-        _ => Err(Failure::NotHttp2),
-    }
+        .map_err(|_| Failure::NotHttp2)?;
+    let (settled, has_settled) = oneshot::channel();
+    let mut settled = Some(settled);
+    // Its error reaches each of its streams.
+    let driver = AbortOnDropHandle::new(tokio::spawn(poll_fn(move |cx| {
+        let polled = Pin::new(&mut connection).poll(cx);
+        settled.take_if(|_| connection.max_concurrent_send_streams() > 0).map(|settled| settled.send(()));
+        polled
+    })));
+    timeout(CONNECT_TIMEOUT, has_settled).await.ok().and_then(Result::ok).ok_or(Failure::NotHttp2)?;
+    driver.detach();
+    Ok(sender)
 }

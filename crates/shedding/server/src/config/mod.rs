@@ -11,5 +11,5 @@ mod signals;
 mod tenants;
 
 pub use self::gate::GateConfig;
-pub use self::options::{GateFlags, GateOptions, Options, ProxyOptions};
+pub use self::options::{Check, GateFlags, GateOptions, Options, ProxyOptions};
 pub use self::proxy::{Form, ProxyConfig, ServerConfig};

@@ -1,6 +1,7 @@
 //! A proxy's and a gate's settings as given, if they were. One definition serves as both flag and config key.
 
 use std::collections::BTreeMap;
+use std::os::unix::net::SocketAddr as UnixAddress;
 use std::path::PathBuf;
 
 use alse_adapters::decisions::nats::ServerAddr;
@@ -10,7 +11,7 @@ use alse_config::values::{
 };
 use alse_net::allocator::AllocatorOptions;
 use alse_net::security::SecurityOptions;
-use alse_proxy::UpstreamProtocol;
+use alse_proxy::{ForwardedHeaders, HealthCheck, Service, UpstreamProtocol};
 use alse_shed::{Percentile, Target};
 use alse_store::Location;
 use alse_store::etcd::Cluster;
@@ -38,6 +39,31 @@ value!(Protocol(UpstreamProtocol), "auto, http1 or http2", |text| match text {
     "auto" => Some(UpstreamProtocol::Auto),
     "http1" => Some(UpstreamProtocol::Http1),
     "http2" => Some(UpstreamProtocol::Http2),
+    _ => None,
+});
+
+value!(
+    ServiceUrl(Service),
+    "http://HOST:PORT or https://HOST:PORT with no path, such as http://127.0.0.1:3000, or unix:PATH of up to 107 bytes",
+    |text| match text.strip_prefix("unix://").or(text.strip_prefix("unix:")) {
+        Some(path) => (!path.is_empty() && UnixAddress::from_pathname(path).is_ok())
+            .then(|| Service::Socket(path.into())),
+        None => text.parse().ok().map(|Upstream(origin)| Service::Host(origin)),
+    }
+);
+
+value!(Check(HealthCheck), "a path that starts with /, such as /healthz, or grpc, or grpc:SERVICE", |text| {
+    match text.strip_prefix("grpc:").or((text == "grpc").then_some("")) {
+        Some(service) => (!service.contains('/')).then(|| HealthCheck::Grpc(service.to_owned())),
+        None => text.parse().ok().map(|RequestPath(path)| HealthCheck::Get(path)),
+    }
+});
+
+value!(Forwarded(ForwardedHeaders), "add, append, replace or off", |text| match text {
+    "add" => Some(ForwardedHeaders::Add),
+    "append" => Some(ForwardedHeaders::Append),
+    "replace" => Some(ForwardedHeaders::Replace),
+    "off" => Some(ForwardedHeaders::Off),
     _ => None,
 });
 
@@ -78,13 +104,21 @@ pub struct ProxyOptions {
     /// Where clients connect, such as 0.0.0.0:8080; a bare port is loopback
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<Address>,
-    /// The service, such as http://127.0.0.1:3000; may be repeated, and a name stands for all its addresses
+    /// The service, such as http://127.0.0.1:3000 or unix:/run/app.sock; may be repeated, and a name stands for all its addresses
     #[arg(long, value_name = "URL", value_delimiter = ',')]
     #[serde(deserialize_with = "one_or_more")]
-    pub upstream: Vec<Upstream>,
-    /// Send requests only to replicas that answer this path, such as /healthz
+    pub upstream: Vec<ServiceUrl>,
+    /// Send requests only to replicas that answer this path, such as /healthz; `grpc` is gRPC's health check
     #[arg(long, value_name = "PATH")]
-    pub health_check: Option<RequestPath>,
+    pub health_check: Option<Check>,
+    /// Fail /readyz until the service answers, and whenever it stops listening
+    #[arg(long)]
+    pub wait_for_upstream: bool,
+    /// What to do with X-Forwarded-*: add, append, replace (at the edge) or off [default: add]
+    #[arg(long, value_name = "MODE")]
+    pub forwarded_headers: Option<Forwarded>,
+    #[arg(skip)]
+    pub max_ejected: Option<Ratio>,
     /// Send a new replica requests for this path before it gets real ones
     #[arg(long, value_name = "PATH")]
     pub warm_up: Option<RequestPath>,
@@ -97,6 +131,8 @@ pub struct ProxyOptions {
     pub upstream_protocol: Option<Protocol>,
     #[arg(skip)]
     pub upstream_timeout: Option<Span>,
+    #[arg(skip)]
+    pub upload_timeout: Option<Span>,
     #[arg(skip)]
     pub drain_timeout: Option<Span>,
     #[arg(skip)]
@@ -209,7 +245,7 @@ pub struct PhaseOptions {
     pub target: Option<Span>,
 }
 
-fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Upstream>, D::Error> {
+fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<ServiceUrl>, D::Error> {
     let values = match toml::Value::deserialize(deserializer)? {
         toml::Value::Array(values) => values,
         value => vec![value],
@@ -258,6 +294,8 @@ impl Options {
                 listen: proxy.listen.or(file.proxy.listen),
                 upstream: either(proxy.upstream, file.proxy.upstream),
                 health_check: proxy.health_check.or(file.proxy.health_check),
+                wait_for_upstream: proxy.wait_for_upstream || file.proxy.wait_for_upstream,
+                forwarded_headers: proxy.forwarded_headers.or(file.proxy.forwarded_headers),
                 warm_up: proxy.warm_up.or(file.proxy.warm_up),
                 upstream_protocol: proxy.upstream_protocol.or(file.proxy.upstream_protocol),
                 ..file.proxy

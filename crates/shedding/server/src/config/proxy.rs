@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use alse_net::security::SecurityOptions;
-use alse_proxy::Settings;
+use alse_proxy::{Service, Settings};
 use anyhow::{Context, ensure};
 
 use super::GateConfig;
@@ -83,7 +83,7 @@ impl ProxyConfig {
         );
         for upstream in &proxy.upstream {
             ensure!(
-                !upstream.0.is_at(listen),
+                !matches!(&upstream.0, Service::Host(origin) if origin.is_at(listen)),
                 "the upstream {} is ALSE's own listen address: give the service's",
                 upstream.0
             );
@@ -95,6 +95,10 @@ impl ProxyConfig {
         let defaults = Settings::new(proxy.upstream.into_iter().map(|upstream| upstream.0).collect());
         let settings = Settings {
             health_check: proxy.health_check.map(|given| given.0),
+            max_ejected: proxy.max_ejected.map_or(defaults.max_ejected, |given| given.0),
+            wait_for_upstream: proxy.wait_for_upstream,
+            forwarded_headers: proxy.forwarded_headers.map_or(defaults.forwarded_headers, |given| given.0),
+            upload_timeout: proxy.upload_timeout.map_or(defaults.upload_timeout, |given| given.0),
             warm_up: proxy.warm_up.map(|given| given.0),
             warm_up_requests: proxy.warm_up_requests.map_or(defaults.warm_up_requests, |given| given.0),
             slow_start: proxy.slow_start.map_or(defaults.slow_start, |given| given.0),

@@ -41,8 +41,10 @@ impl RouteOptions {
     }
 
     fn check(self, policy: &Policy) -> anyhow::Result<Route> {
-        let (path, methods): (_, Vec<_>) =
-            (self.path.0, self.methods.into_iter().map(|verb| verb.0).collect());
+        let (path, methods): (_, Vec<_>) = (
+            alse_gate::normal_path(&self.path.0).into_owned(),
+            self.methods.into_iter().map(|verb| verb.0).collect(),
+        );
         let is_twin = |other: &Route| {
             let shares_a_method =
                 other.methods == methods || other.methods.iter().any(|method| methods.contains(method));

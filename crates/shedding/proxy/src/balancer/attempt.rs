@@ -1,0 +1,112 @@
+//! One request to one replica: it counts as the replica's load, and its answer as evidence of the replica's health.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use alse_gate::grpc;
+use alse_shed::outliers::{Change, Ending, Peers, Sample};
+use http::{HeaderMap, StatusCode};
+use tracing::{info, warn};
+
+use super::{Balancer, Replica};
+use crate::upload::UploadWatch;
+
+/// What an answer's latency is held against.
+#[derive(Clone, Copy)]
+pub(crate) struct Timing {
+    pub target: Duration,
+    /// False for a stream, whose first byte may rightly take any time.
+    pub is_timed: bool,
+}
+
+pub(crate) struct Attempt {
+    pub(super) replica: Arc<Replica>,
+    /// None for a lone replica, which has nobody to be compared with.
+    evidence: Option<Box<Evidence>>,
+}
+
+struct Evidence {
+    balancer: Arc<Balancer>,
+    sent_at: Duration,
+    timing: Timing,
+    upload: UploadWatch,
+    recorded: Option<Ending>,
+}
+
+impl Attempt {
+    pub(super) fn new(replica: &Arc<Replica>) -> Self {
+        replica.in_flight.fetch_add(1, Relaxed);
+        Self { replica: Arc::clone(replica), evidence: None }
+    }
+
+    pub(super) fn judged(mut self, balancer: &Arc<Balancer>, timing: Timing, upload: UploadWatch) -> Self {
+        let (balancer, sent_at) = (Arc::clone(balancer), balancer.now());
+        self.evidence = Some(Box::new(Evidence { balancer, sent_at, timing, upload, recorded: None }));
+        self
+    }
+
+    pub(super) fn on_head(&mut self, status: StatusCode, headers: &HeaderMap, has_body: bool) {
+        let Some(evidence) = &self.evidence else { return };
+        if status.is_server_error()
+            || status == StatusCode::TOO_MANY_REQUESTS
+            || grpc::is_server_failure(headers)
+        {
+            self.record(Ending::Failed);
+        } else if !has_body || !evidence.timing.is_timed {
+            self.record(Ending::Answered);
+        }
+    }
+
+    /// The first ending counts, and so does a failure after a good start.
+    pub fn record(&mut self, ending: Ending) {
+        let Some(evidence) = &mut self.evidence else { return };
+        let is_first = match (evidence.recorded, ending) {
+            (None, _) => true,
+            (Some(Ending::Answered), Ending::Failed) => false,
+            _ => return,
+        };
+        evidence.recorded = Some(ending);
+        let (now, upload, Timing { target, is_timed }) =
+            (evidence.balancer.now(), evidence.upload.progress(), evidence.timing);
+        if upload.breakage.is_none() {
+            let latency =
+                (is_first && is_timed).then(|| now.saturating_sub(evidence.sent_at + upload.stalled()));
+            evidence
+                .balancer
+                .record(&self.replica, Sample { sent_at: evidence.sent_at, latency, target, ending });
+        }
+    }
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        self.record(Ending::Abandoned);
+        self.replica.in_flight.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Balancer {
+    fn record(&self, replica: &Arc<Replica>, sample: Sample) {
+        if replica.detector.lock().record_if_usual(sample) {
+            return;
+        }
+        // One at a time, or two could each take the last place among the ejected.
+        let _turn = self.judging.lock();
+        let replicas = self.replicas.read();
+        let others = replicas.iter().filter(|other| other.is_in_service() && !Arc::ptr_eq(other, replica));
+        let others: Vec<_> = others.map(|other| *other.detector.lock()).collect();
+        let (now, peers, address) =
+            (self.now(), Peers::of(&others, self.settings.max_ejected), replica.address());
+        let change = replica.detector.lock().record(now, sample, peers);
+        match change {
+            Some(Change::Ejected { back_off }) => {
+                self.metrics.ejections.inc();
+                let cause = if sample.ending == Ending::Failed { "fails" } else { "is slow" };
+                warn!(replica = %address, seconds = back_off.as_secs(), "ejected: it {cause} more often than the others");
+            }
+            Some(Change::Returned) => info!(replica = %address, "no longer ejected"),
+            None => {}
+        }
+    }
+}
