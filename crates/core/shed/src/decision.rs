@@ -53,6 +53,10 @@ pub(crate) enum Holding {
 }
 
 impl Permit {
+    pub fn tenant(&self) -> Tenant {
+        self.tenant
+    }
+
     /// It is not worth anything until a slot has been taken for it.
     pub(crate) fn draft(now: Duration, request: &Request, endpoint: u8) -> Self {
         Self {

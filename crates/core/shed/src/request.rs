@@ -66,6 +66,11 @@ impl Tenant {
         Self { share: (self.id >> 32) as u32 | 1 << 31, ..self }
     }
 
+    /// A secret hash of its id, whatever its share.
+    pub fn key(self) -> u64 {
+        self.id
+    }
+
     /// Under [`SHARES`](Self::SHARES).
     pub fn index(self) -> usize {
         self.share as usize % Self::SHARES
