@@ -30,7 +30,7 @@ pub struct Needs {
 #[serde(default)]
 pub struct Traffic {
     pub name: String,
-    /// Requests a second.
+    /// Requests a second, by [name](crate::tenant).
     pub tenants: BTreeMap<String, f64>,
 }
 

@@ -2,3 +2,4 @@
 
 pub mod demand;
 pub mod grants;
+pub mod tenant;
