@@ -1,17 +1,19 @@
 //! Writes one audit file from a thread of its own, so that no disk can stall a request.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
 use prometheus::IntCounter;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{Entry, Line};
@@ -21,6 +23,7 @@ const MAX_BATCH: usize = 2_048;
 /// Lines gather for this long, so that a request seldom has to wake the thread.
 const GATHER: Duration = Duration::from_millis(20);
 const RETRY_EVERY: Duration = Duration::from_secs(1);
+const FLUSH_POLL: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rotation {
@@ -29,78 +32,95 @@ pub struct Rotation {
     pub old_files: u32,
 }
 
+/// Once it is dropped, its thread writes what is left and ends.
 pub struct Log {
     lines: SyncSender<Box<Line>>,
-    losses: Arc<Losses>,
-    thread: JoinHandle<()>,
+    progress: Arc<Progress>,
 }
 
-struct Losses {
-    total: IntCounter,
+struct Progress {
+    path: PathBuf,
+    /// Lines that are neither written nor lost yet.
+    waiting: AtomicU64,
+    lost: IntCounter,
+    /// Lost lines that no `gap` line marks yet.
     unmarked: AtomicU64,
+    is_losing: AtomicBool,
 }
 
-impl Losses {
-    fn add(&self, lines: u64) {
-        self.total.inc_by(lines);
+impl Progress {
+    fn lose(&self, lines: u64, error: impl Display) {
+        self.lost.inc_by(lines);
         self.unmarked.fetch_add(lines, Relaxed);
+        if !self.is_losing.swap(true, Relaxed) {
+            warn!(file = %self.path.display(), %error, "audit lines are being lost");
+        }
     }
 }
 
 struct Writer {
     path: PathBuf,
     rotation: Rotation,
-    losses: Arc<Losses>,
 }
 
 impl Log {
     pub fn open(path: PathBuf, rotation: Rotation, lost: IntCounter) -> io::Result<Self> {
-        let losses = Arc::new(Losses { total: lost, unmarked: 0.into() });
-        let writer = Writer { path, rotation, losses: Arc::clone(&losses) };
+        let writer = Writer { path: path.clone(), rotation };
         writer.open()?;
-        let (lines, receiver) = sync_channel(MAX_WAITING);
-        let thread = thread::Builder::new().name("audit".to_owned()).spawn(move || writer.run(&receiver))?;
-        Ok(Self { lines, losses, thread })
+        let ((lines, receiver), (waiting, unmarked, is_losing)) =
+            (sync_channel(MAX_WAITING), Default::default());
+        let progress = Arc::new(Progress { path, waiting, lost, unmarked, is_losing });
+        let shared = Arc::clone(&progress);
+        thread::Builder::new().name("audit".to_owned()).spawn(move || writer.run(&receiver, &shared))?;
+        Ok(Self { lines, progress })
     }
 
     /// Never waits.
     pub fn write(&self, line: Line) {
+        self.progress.waiting.fetch_add(1, Relaxed);
         if self.lines.try_send(Box::new(line)).is_err() {
-            self.losses.add(1);
+            self.progress.lose(1, "the file does not take lines as fast as they come");
+            self.progress.waiting.fetch_sub(1, Relaxed);
         }
     }
 
-    /// The thread ends once all is written.
-    pub fn close(self) -> JoinHandle<()> {
-        self.thread
+    /// For the end of the process: lines that are still not written at `deadline` are reported as lost.
+    pub async fn flush(&self, deadline: Instant) {
+        while let lines @ 1.. = self.progress.waiting.load(Relaxed) {
+            if Instant::now() >= deadline {
+                self.progress.lost.inc_by(lines);
+                return warn!(file = %self.progress.path.display(), lines, "the last audit lines are not written");
+            }
+            tokio::time::sleep(FLUSH_POLL).await;
+        }
     }
 }
 
 impl Writer {
-    fn run(self, lines: &Receiver<Box<Line>>) {
-        let mut was_failing = false;
+    fn run(self, lines: &Receiver<Box<Line>>, progress: &Progress) {
+        let mut lost_in_all = 0;
         loop {
             let first = lines.recv_timeout(RETRY_EVERY);
             let is_last = matches!(first, Err(RecvTimeoutError::Disconnected));
             let batch: Vec<_> = first.into_iter().chain(lines.try_iter()).take(MAX_BATCH).collect();
-            let lost = self.losses.unmarked.swap(0, Relaxed);
+            let lost = progress.unmarked.swap(0, Relaxed);
             let gap = (lost > 0).then(|| Line::now(Entry::Gap { lost }));
             if gap.is_some() || !batch.is_empty() {
-                let written = self.append(gap.iter().chain(batch.iter().map(|line| &**line)));
-                match &written {
-                    Err(error) if !was_failing => {
-                        warn!(file = %self.path.display(), %error, "audit lines are being lost")
+                match self.append(gap.iter().chain(batch.iter().map(|line| &**line))) {
+                    Ok(()) => {
+                        lost_in_all += lost;
+                        // A file that is merely slow has recovered only once the queue has drained.
+                        if batch.len() < MAX_BATCH && progress.is_losing.swap(false, Relaxed) {
+                            let lost = std::mem::take(&mut lost_in_all);
+                            info!(file = %self.path.display(), lost, "the audit log is written again");
+                        }
                     }
-                    Ok(()) if was_failing => {
-                        info!(file = %self.path.display(), lost, "the audit log is written again")
+                    Err(error) => {
+                        progress.unmarked.fetch_add(lost, Relaxed);
+                        progress.lose(batch.len() as u64, error);
                     }
-                    _ => {}
                 }
-                was_failing = written.is_err();
-                if was_failing {
-                    self.losses.unmarked.fetch_add(lost, Relaxed);
-                    self.losses.add(batch.len() as u64);
-                }
+                progress.waiting.fetch_sub(batch.len() as u64, Relaxed);
             }
             if is_last {
                 return;
@@ -135,7 +155,8 @@ impl Writer {
             serde_json::to_writer(&mut text, line)?;
             text.push(b'\n');
         }
-        // All of the batch is counted as lost, so none of it may stay.
+        // All of the batch is counted as lost, so none of it may stay. A pipe cannot be cut back, and the write's own
+        // error is the one to report.
         file.write_all(&text).inspect_err(|_| drop(file.set_len(size)))
     }
 
@@ -152,18 +173,20 @@ impl Writer {
 mod tests {
     use super::*;
 
-    fn write_one(path: PathBuf, count: u64) {
+    async fn write_one(path: PathBuf, count: u64) {
         let log =
             Log::open(path, Rotation { bytes: 150, old_files: 2 }, IntCounter::new("lost", "lost").unwrap())
                 .unwrap();
         log.write(Line::now(Entry::Gap { lost: count }));
-        log.close().join().unwrap();
+        log.flush(Instant::now() + Duration::from_mins(1)).await;
     }
 
-    #[test]
-    fn full_files_are_renumbered_and_the_oldest_goes() {
+    #[tokio::test]
+    async fn full_files_are_renumbered_and_the_oldest_goes() {
         let folder = tempfile::tempdir().unwrap();
-        (0..8).for_each(|count| write_one(folder.path().join("a.jsonl"), count));
+        for count in 0..8 {
+            write_one(folder.path().join("a.jsonl"), count).await;
+        }
         let text = |name| fs::read_to_string(folder.path().join(name)).unwrap();
         let lines = ["a.jsonl.2", "a.jsonl.1", "a.jsonl"].map(text).concat();
         let counts =
@@ -172,11 +195,25 @@ mod tests {
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 3);
     }
 
-    #[test]
-    fn a_torn_line_does_not_spoil_the_next() {
+    #[tokio::test]
+    async fn a_pipe_that_nobody_reads_holds_up_neither_a_write_nor_the_exit_and_the_loss_is_counted() {
+        let (folder, lost) = (tempfile::tempdir().unwrap(), IntCounter::new("lost", "lost").unwrap());
+        let pipe = folder.path().join("pipe");
+        assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+        let log = Log::open(pipe, Rotation { bytes: 150, old_files: 2 }, lost.clone()).unwrap();
+        // No pipe holds even one of these.
+        log.write(Line::now(Entry::Changed { by: String::new(), what: "x".repeat(2 << 20) }));
+        (0..2 * MAX_WAITING).for_each(|_| log.write(Line::now(Entry::Gap { lost: 0 })));
+        assert!(lost.get() > 0 && log.progress.is_losing.load(Relaxed));
+        log.flush(Instant::now()).await;
+        assert_eq!(lost.get(), 1 + 2 * MAX_WAITING as u64);
+    }
+
+    #[tokio::test]
+    async fn a_torn_line_does_not_spoil_the_next() {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, r#"{"version":1,"ti"#).unwrap();
-        write_one(file.path().into(), 1);
+        write_one(file.path().into(), 1).await;
         assert!(
             serde_json::from_str::<Line>(fs::read_to_string(&file).unwrap().lines().nth(1).unwrap()).is_ok()
         );

@@ -54,6 +54,7 @@ pub enum Entry {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Case {
     pub request_id: String,
+    /// An id that is a reserved name or is not plain text is escaped, as it is in metrics.
     pub tenant: String,
     pub lineage_id: String,
     pub route: String,
