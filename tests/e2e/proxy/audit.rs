@@ -35,6 +35,22 @@ async fn each_refusal_is_a_line_in_its_tenants_log_and_all_are_written_by_the_ex
     assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["refused"], 3);
 }
 
+#[tokio::test]
+async fn a_tenant_that_calls_itself_none_is_reported_apart_from_requests_with_no_tenant() {
+    let (_backend, mut alse) = start(&format!("{GENEROUS}{SHEDDING}")).await;
+    for tenant in ["", "", "(none)"] {
+        assert_eq!(alse.client.get_with("/", &[("x-tenant-id", tenant)]).await.status, 429);
+    }
+    alse.terminate();
+    assert!(alse.exit_status().await.success());
+    let arguments = ["audit", "audit.jsonl", "--format", "csv"];
+    let csv = String::from_utf8(
+        Command::new(ALSE).args(arguments).current_dir(&alse.folder).output().unwrap().stdout,
+    )
+    .unwrap();
+    assert!(csv.contains("\ntenant,(none),2,") && csv.contains("\ntenant,(id:(none)),1,"), "{csv}");
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_full_disk_stalls_nothing_and_its_gap_is_counted_and_marked() {

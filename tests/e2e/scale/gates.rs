@@ -110,3 +110,23 @@ async fn refusals_by_a_quota_are_no_demand() {
     let view = alse.until("web", "it measures", |view| offered(view).is_some()).await;
     assert_eq!((offered(&view), &view["wanted"]), (Some(0.0), &1.into()));
 }
+
+#[tokio::test]
+async fn a_tenant_is_excluded_however_many_came_before_it_and_whatever_others_call_themselves() {
+    let ((gate, keys), site) = (gate().await, site());
+    for index in 0..300 {
+        gate.client.get_with("/", &[("x-tenant-id", &format!("early-{index}"))]).await;
+    }
+    let _bot = traffic(&gate.client, &[("x-tenant-id", "bot")]);
+    let service =
+        |name, excluded| format!("[service.{name}]\n{keys}target.demand = 1e6\ngates.exclude = {excluded}\n");
+    let alse = site.scale(&[service("choosy", "['bot', '(none)']"), service("all", "[]")].concat()).await;
+    alse.until("all", "requests count", |view| offered(view) > Some(0.0)).await;
+    assert_eq!(
+        offered(&alse.until("choosy", "it measures", |view| offered(view).is_some()).await),
+        Some(0.0)
+    );
+
+    let _impostor = traffic(&gate.client, &[("x-tenant-id", "(none)")]);
+    alse.until("choosy", "a tenant called (none) counts", |view| offered(view) > Some(0.0)).await;
+}

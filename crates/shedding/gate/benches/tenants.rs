@@ -1,12 +1,12 @@
-//! Times a decision, from a request's head to its counters, among ten tenants and among 10,000:
-//! `cargo bench -p alse-gate`.
+//! Times a decision, from a request's head to its counters, among ten tenants, among 10,000, and in a flood of
+//! one-off ids: `cargo bench -p alse-gate`.
 
 use std::net::Ipv4Addr;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use alse_gate::{Gate, Policy, Slot};
+use alse_gate::{Arrival, Gate, Policy, Slot};
 use alse_shed::{Outcome, Quota, Refusal, Settings, Target, TenantLimits};
 use criterion::{Criterion, criterion_group, criterion_main};
 use http::Request;
@@ -64,5 +64,21 @@ fn tenants(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, tenants);
+fn flood(criterion: &mut Criterion) {
+    let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let _entered = runtime.enter();
+    let gate = Gate::start(Policy::new(Settings::new(Target::p95(TARGET))), &Registry::new()).unwrap();
+    let mut ids = (0u64..).map(|number| number.to_string().into_bytes());
+    criterion.bench_function("admit and complete, a new id each time", |bencher| {
+        bencher.iter(|| {
+            let arrival = Arrival { tenant_id: &ids.next().unwrap(), ..Arrival::default() };
+            match pin!(gate.admit(&arrival)).poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(Ok(mut slot)) => slot.set_outcome(Outcome::Success),
+                _ => panic!("not admitted"),
+            }
+        });
+    });
+}
+
+criterion_group!(benches, tenants, flood);
 criterion_main!(benches);

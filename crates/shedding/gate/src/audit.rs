@@ -1,4 +1,4 @@
-//! Sends each refusal and degradation to its tenant's audit log, and follows how evenly refusals fall.
+//! Sends each refusal and degradation to its tenant's audit log.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
@@ -7,20 +7,19 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use alse_shed::{Basis, Reason, Refusal};
-use alse_telemetry::audit::{Case, Entry, Line, Log, Rotation, drift};
+use alse_telemetry::audit::{Case, Entry, Line, Log, Rotation};
+use alse_wire::tenant::name_of;
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use prometheus::{
-    GaugeVec, IntCounter, Registry, register_gauge_vec_with_registry, register_int_counter_with_registry,
-};
+use prometheus::{IntCounter, Registry, register_int_counter_with_registry};
+use tokio::time::Instant;
 
 use crate::state::State;
+use crate::tally::Tally;
 use crate::{Arrival, Slot};
 
 const MAX_TEXT_BYTES: usize = 256;
 const TALLY_EVERY: Duration = Duration::from_secs(5);
-/// At each tally, so that drift is over about five minutes.
-const KEPT: f64 = 1.0 - 1.0 / 60.0;
 const CLOSE_WITHIN: Duration = Duration::from_secs(2);
 
 /// Where lines go.
@@ -43,7 +42,6 @@ pub struct Auditor {
     logs: ArcSwap<Logs>,
     tally: Mutex<Tally>,
     lost: IntCounter,
-    drift: GaugeVec,
 }
 
 /// The line for an admitted request, should it be refused after all.
@@ -60,16 +58,11 @@ impl LateRefusal {
 
 #[derive(Default)]
 struct Logs {
-    paths: Option<AuditPaths>,
+    rotation: Option<Rotation>,
     open: HashMap<PathBuf, Arc<Log>>,
-}
-
-/// Each pair is offered and refused.
-#[derive(Default)]
-struct Tally {
-    /// By tenant and priority, as of the last time.
-    totals: HashMap<(String, String), [u64; 2]>,
-    lately: HashMap<String, [f64; 2]>,
+    default: Option<Arc<Log>>,
+    /// By the tenant's name.
+    own: HashMap<String, Arc<Log>>,
 }
 
 impl Auditor {
@@ -77,16 +70,10 @@ impl Auditor {
         let auditor = Arc::new(Self {
             state,
             logs: ArcSwap::default(),
-            tally: Mutex::default(),
+            tally: Tally::new(registry)?.into(),
             lost: register_int_counter_with_registry!(
                 "alse_audit_lines_lost_total",
                 "Audit lines not written.",
-                registry
-            )?,
-            drift: register_gauge_vec_with_registry!(
-                "alse_shedding_drift",
-                "A tenant's share of recent refusals, less its share of offered requests.",
-                &["tenant"],
                 registry
             )?,
         });
@@ -97,7 +84,7 @@ impl Auditor {
     /// If any of them cannot be opened, the old ones stay.
     pub fn set_paths(&self, paths: AuditPaths) -> io::Result<()> {
         let (old, mut open) = (self.logs.load(), HashMap::new());
-        let rotates_alike = old.paths.as_ref().is_some_and(|old| old.rotation == paths.rotation);
+        let rotates_alike = old.rotation == Some(paths.rotation);
         for path in paths.paths() {
             let log = match old.open.get(path).filter(|_| rotates_alike) {
                 Some(log) => Arc::clone(log),
@@ -109,7 +96,10 @@ impl Auditor {
             };
             open.insert(path.clone(), log);
         }
-        self.logs.store(Logs { paths: Some(paths), open }.into());
+        let log = |path: &PathBuf| Arc::clone(&open[path]);
+        let own = paths.tenants.iter().map(|(id, path)| (name_of(id).into_owned(), log(path))).collect();
+        let default = paths.default.as_ref().map(log);
+        self.logs.store(Logs { rotation: Some(paths.rotation), open, default, own }.into());
         Ok(())
     }
 
@@ -145,15 +135,11 @@ impl Auditor {
 
     /// Writes what is left, but does not wait for long on a disk that hangs.
     pub async fn close(&self) {
-        self.tally();
-        let logs = Arc::into_inner(self.logs.swap(Arc::default())).unwrap_or_default().open;
-        let threads: Vec<_> = logs.into_values().filter_map(Arc::into_inner).map(Log::close).collect();
-        let finished = async {
-            while !threads.iter().all(|thread| thread.is_finished()) {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
-        };
-        let _ = tokio::time::timeout(CLOSE_WITHIN, finished).await;
+        self.tally(true);
+        let (logs, deadline) = (self.logs.load_full(), Instant::now() + CLOSE_WITHIN);
+        for log in logs.open.values() {
+            log.flush(deadline).await;
+        }
     }
 
     fn write(&self, tenant: &[u8], entry: impl FnOnce() -> Entry) {
@@ -163,60 +149,46 @@ impl Auditor {
     }
 
     fn case(&self, arrival: &Arrival, reason: &str) -> Case {
+        let lineage = self.state.lineage(arrival.lineage_id);
         Case {
             request_id: text(arrival.request_id),
-            tenant: text(arrival.tenant_id),
+            tenant: match arrival.tenant_id {
+                [] => String::new(),
+                id => text(name_of(id).as_bytes()),
+            },
             lineage_id: text(arrival.lineage_id),
             route: text(arrival.route.map_or(arrival.path, |route| &route.path).as_bytes()),
             priority: arrival.priority.name().to_owned(),
             reason: reason.to_owned(),
             token_budget: arrival.tokens,
-            sunk_tokens: self.state.lineage(arrival.lineage_id).tokens,
+            // What another tenant has spent must not show in this one's log.
+            sunk_tokens: if lineage.is_open_to(self.state.tenant(arrival)) { lineage.tokens } else { 0 },
             ..Case::default()
         }
     }
 
-    fn tally(&self) {
-        let Tally { totals, lately } = &mut *self.tally.lock();
-        let mut now: HashMap<_, [u64; 2]> = HashMap::new();
-        for class in self.state.metrics.demand().classes {
-            let sums = now.entry((class.tenant, class.priority)).or_default();
-            *sums =
-                [sums[0] + class.served.requests + class.refused.requests, sums[1] + class.refused.requests];
-        }
-        lately.values_mut().flatten().for_each(|count| *count *= KEPT);
-        for (key @ (tenant, priority), sums) in &now {
-            let before = totals.get(key).copied().unwrap_or_default();
-            let [offered, refused] = [sums[0] - before[0], sums[1] - before[1]];
-            let recent = lately.entry(tenant.clone()).or_default();
-            *recent = [recent[0] + offered as f64, recent[1] + refused as f64];
-            if offered > 0 {
-                let entry = || Entry::Offered {
-                    tenant: tenant.clone(),
-                    priority: priority.clone(),
-                    offered,
-                    refused,
-                };
-                self.write(tenant.as_bytes(), entry);
+    fn tally(&self, is_last: bool) {
+        let (due, logs) = (self.tally.lock().take(&self.state.metrics.accounts, is_last), self.logs.load());
+        for ((tenant, priority), [offered, refused]) in due {
+            if let Some(log) = logs.by_name(&tenant) {
+                log.write(Line::now(Entry::Offered { tenant, priority, offered, refused }));
             }
         }
-        *totals = now;
-        let all = lately.values().fold([0.0; 2], |all, own| [all[0] + own[0], all[1] + own[1]]);
-        // The last refusal fades like the rest, and shares of nothing must not stay up for ever.
-        let all = if all[1] < 1.0 { [all[0], 0.0] } else { all };
-        lately.iter().for_each(|(tenant, &own)| self.drift.with_label_values(&[tenant]).set(drift(own, all)));
     }
 }
 
 impl Logs {
-    fn of(&self, tenant: &[u8]) -> Option<&Arc<Log>> {
-        let paths = self.paths.as_ref().filter(|_| !self.open.is_empty())?;
-        self.open.get(paths.tenants.get(tenant).or(paths.default.as_ref())?)
+    fn of(&self, tenant_id: &[u8]) -> Option<&Arc<Log>> {
+        if self.own.is_empty() { self.default.as_ref() } else { self.by_name(&name_of(tenant_id)) }
+    }
+
+    fn by_name(&self, tenant: &str) -> Option<&Arc<Log>> {
+        self.own.get(tenant).or(self.default.as_ref())
     }
 }
 
 async fn keep_tally(auditor: Weak<Auditor>) {
-    while auditor.upgrade().inspect(|auditor| auditor.tally()).is_some() {
+    while auditor.upgrade().inspect(|auditor| auditor.tally(false)).is_some() {
         tokio::time::sleep(TALLY_EVERY).await;
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use alse_shed::TenantLimits;
+use alse_wire::tenant::name_of;
 use arc_swap::ArcSwapOption;
 use parking_lot::RwLock;
 
@@ -18,8 +19,8 @@ pub struct Contract {
     pub until: Duration,
 }
 
-/// Requests a second, by tenant.
-type Rates = HashMap<Box<[u8]>, f64>;
+/// Requests a second, by the tenant's [name](alse_wire::tenant).
+type Rates = HashMap<String, f64>;
 
 struct AllocatorRates {
     rates: Rates,
@@ -66,7 +67,7 @@ impl Contracts {
         tenant: &[u8],
         limits: Option<&TenantLimits>,
     ) -> Option<TenantLimits> {
-        let allotted = self.read_allotted(now, |rates| rates.get(tenant).copied());
+        let allotted = self.read_allotted(now, |rates| rates.get(&*name_of(tenant)).copied());
         let own = self
             .has_any
             .load(Relaxed)

@@ -4,24 +4,95 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use alse_control::Histogram;
-use alse_wire::demand::Amount;
+use alse_shed::{Priority, Reason};
+use alse_wire::demand::{Amount, Class};
+
+/// One tenant's, by priority.
+#[derive(Default)]
+pub(crate) struct Totals([OfPriority; 4]);
 
 #[derive(Default)]
-pub(crate) struct Total {
+struct OfPriority {
+    /// By whether it was a retry, and then by whether it was refused.
+    demand: [[Total; 2]; 2],
+    /// These two are refusals that are not demand: by a contract, and by anything else that the user chose.
+    held_back: AtomicU64,
+    limited: AtomicU64,
+}
+
+#[derive(Default)]
+struct Total {
     requests: AtomicU64,
     tokens: AtomicU64,
 }
 
-impl Total {
-    pub fn add(&self, tokens: u32) {
-        self.requests.fetch_add(1, Relaxed);
-        if tokens > 0 {
-            self.tokens.fetch_add(tokens.into(), Relaxed);
+impl Totals {
+    pub fn add(&self, priority: Priority, refusal: Option<Reason>, is_retry: bool, tokens: u32) {
+        let own = &self.0[priority as usize];
+        match refusal {
+            Some(Reason::Contract) => add(&own.held_back, 1),
+            Some(reason) if reason.is_by_choice() => add(&own.limited, 1),
+            _ => own.demand[usize::from(is_retry)][usize::from(refusal.is_some())]
+                .add(Amount { requests: 1, tokens: tokens.into() }),
         }
     }
 
-    pub fn read(&self) -> Amount {
+    pub fn absorb(&self, other: &Self) {
+        for (own, other) in self.0.iter().zip(&other.0) {
+            let pairs = own.demand.iter().flatten().zip(other.demand.iter().flatten());
+            pairs.for_each(|(own, other)| own.add(other.read()));
+            add(&own.held_back, other.held_back.load(Relaxed));
+        }
+    }
+
+    /// Every request, however it was decided.
+    pub fn requests(&self) -> u64 {
+        let counts = self.0.iter().flat_map(|own| {
+            own.demand.iter().flatten().map(|total| &total.requests).chain([&own.held_back, &own.limited])
+        });
+        counts.map(|count| count.load(Relaxed)).sum()
+    }
+
+    pub fn wanted(&self) -> u64 {
+        self.unnamed_classes().map(|(_, class)| class.wanted()).sum()
+    }
+
+    /// Those that have had any request.
+    pub fn classes(&self, tenant: &str, account: u64) -> impl Iterator<Item = Class> {
+        self.unnamed_classes().filter(|(_, class)| !class.is_empty()).map(move |(priority, class)| Class {
+            tenant: tenant.to_owned(),
+            account,
+            priority: priority.name().to_owned(),
+            ..class
+        })
+    }
+
+    fn unnamed_classes(&self) -> impl Iterator<Item = (Priority, Class)> {
+        Priority::ALL.into_iter().zip(&self.0).flat_map(|(priority, own)| {
+            [false, true].map(|is_retry| {
+                let [served, refused] = own.demand[usize::from(is_retry)].each_ref().map(Total::read);
+                let held_back = if is_retry { 0 } else { own.held_back.load(Relaxed) };
+                (priority, Class { is_retry, served, refused, held_back, ..Class::default() })
+            })
+        })
+    }
+}
+
+impl Total {
+    fn add(&self, Amount { requests, tokens }: Amount) {
+        add(&self.requests, requests);
+        add(&self.tokens, tokens);
+    }
+
+    fn read(&self) -> Amount {
         Amount { requests: self.requests.load(Relaxed), tokens: self.tokens.load(Relaxed) }
+    }
+}
+
+/// Most requests have no tokens, and are spared the write.
+fn add(count: &AtomicU64, amount: u64) {
+    if amount > 0 {
+        count.fetch_add(amount, Relaxed);
     }
 }
 

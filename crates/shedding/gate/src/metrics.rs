@@ -1,6 +1,7 @@
 //! The gate's Prometheus counters and histograms. `docs/reference/telemetry.md` lists them.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use alse_shed::{Basis, Permit, Reason, Refusal, Tenant};
@@ -11,8 +12,8 @@ use prometheus::{
 };
 
 use crate::demand::Latencies;
-use crate::retries::RefusedIds;
-use crate::tenant_labels::TenantLabels;
+use crate::recent_ids::RecentIds;
+use crate::tenant_accounts::TenantAccounts;
 use crate::{Arrival, Score};
 
 /// In targets, so that the buckets are fine where it matters and one edge is the target itself.
@@ -23,10 +24,11 @@ pub(crate) struct Metrics {
     upstream_latency: Histogram,
     pub latencies: Latencies,
     pub abandoned: IntCounter,
-    refused_ids: RefusedIds,
+    pub accounts: TenantAccounts,
+    refused_ids: RecentIds,
+    hasher: RandomState,
     queue_delay: Histogram,
     retry_after: Histogram,
-    requests: TenantLabels,
     shedded: [IntCounter; Reason::ALL.len()],
     would_shed: [IntCounter; Reason::ALL.len()],
     degraded: IntCounter,
@@ -58,7 +60,8 @@ impl Metrics {
                 "Time to a response's end, or a stream's first byte.",
             )?,
             latencies: Latencies::new(target),
-            refused_ids: RefusedIds::new(),
+            refused_ids: RecentIds::new(),
+            hasher: RandomState::new(),
             queue_delay: latency(
                 "alse_queue_delay_seconds",
                 "Time that admitted requests waited for a slot.",
@@ -68,7 +71,7 @@ impl Metrics {
                 "The wait asked of refused clients, before jitter.",
                 exponential_buckets(1.0, 2.0, 7)?,
             )?,
-            requests: TenantLabels::new(register_int_counter_vec_with_registry!(
+            accounts: TenantAccounts::new(register_int_counter_vec_with_registry!(
                 "alse_requests_total",
                 "Requests decided on, health checks and exempt routes aside.",
                 &["tenant", "priority", "shedded"],
@@ -108,15 +111,19 @@ impl Metrics {
     }
 
     fn count(&self, arrival: &Arrival, tenant: Tenant, refusal: Option<Reason>) {
-        let counters = self.requests.of(arrival.tenant_id, tenant, arrival.priority);
-        counters.requests[usize::from(refusal.is_some())].inc();
-        if refusal == Some(Reason::Contract) {
-            counters.held_back.add(0);
-        }
-        if !refusal.is_some_and(Reason::is_by_choice) {
-            let is_retry =
-                self.refused_ids.repeats(arrival.request_id, refusal.is_some()) || arrival.is_marked_retry;
-            counters.demand[usize::from(is_retry)][usize::from(refusal.is_some())].add(arrival.tokens);
+        let is_retry = !refusal.is_some_and(Reason::is_by_choice)
+            && (self.was_refused(arrival.request_id, refusal.is_some()) || arrival.is_marked_retry);
+        self.accounts.count(arrival, tenant, |totals, label| {
+            totals.add(arrival.priority, refusal, is_retry, arrival.tokens);
+            label.count(arrival.priority, refusal.is_some());
+        });
+    }
+
+    /// Only a refused id makes a retry, because one id often travels with all the calls that a request fans out into.
+    fn was_refused(&self, request_id: &[u8], is_refused_now: bool) -> bool {
+        !request_id.is_empty() && {
+            let id = self.hasher.hash_one(request_id);
+            if is_refused_now { self.refused_ids.insert(id) } else { self.refused_ids.contains(id) }
         }
     }
 
@@ -138,16 +145,15 @@ impl Metrics {
     }
 
     pub fn wanted_by_tenant(&self) -> BTreeMap<String, u64> {
-        self.requests.wanted()
+        self.accounts.wanted()
     }
 
     pub fn demand(&self) -> Demand {
         Demand {
-            classes: self.requests.classes(),
             latencies: self.latencies.read(),
             busy_seconds: self.upstream_latency.get_sample_sum(),
             degraded: self.degraded.get(),
-            ..Demand::default()
+            ..self.accounts.demand()
         }
     }
 }

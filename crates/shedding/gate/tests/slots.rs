@@ -94,3 +94,15 @@ async fn requests_that_span_a_pause_of_the_process_do_not_cut_the_limit() {
         "{before:?}\n{after:?}"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_one_off_ids_soon_allocates_nothing() {
+    let gate = Gate::start(Policy::new(Settings::new(Target::p95(TARGET))), &Registry::new()).unwrap();
+    let pass = |number: u32| {
+        let arrival = Arrival { tenant_id: &number.to_le_bytes(), is_unwatched: true, ..Arrival::default() };
+        let decision = pin!(gate.admit(&arrival)).poll(&mut Context::from_waker(Waker::noop()));
+        assert!(matches!(decision, Poll::Ready(Ok(_))));
+    };
+    (0..5_000).for_each(pass);
+    assert_eq!(allocation_counter::measure(|| (5_000..10_000).for_each(pass)).count_total, 0);
+}

@@ -88,7 +88,11 @@ impl Gates {
             Count::Gates => (!now.is_empty()).then_some(gates as u32),
             Count::Upstreams => now.values().map(|gate| gate.replicas).max(),
         });
-        measurement.failure = failures.into_iter().next();
+        let failed = failures.len();
+        measurement.failure = failures.into_iter().next().map(|first| match failed {
+            1 => first,
+            _ => first.context(format!("{failed} of {gates} gates failed, and the first was")),
+        });
         self.last = now;
         measurement
     }
@@ -140,19 +144,15 @@ async fn addresses(host: &str, port: u16) -> anyhow::Result<Vec<SocketAddr>> {
 impl Rates {
     fn add(&mut self, spec: &spec::Gates, last: &Demand, now: &Demand, weight: f64) {
         let per_second = weight / (now.seconds - last.seconds);
-        let key = |class: &Class| (class.tenant.clone(), class.priority.clone(), class.is_retry);
-        let before: HashMap<_, _> =
-            last.classes.iter().map(|class| (key(class), [class.served, class.refused])).collect();
+        let rises = now.since(last);
         let rise = |class: &Class, of: fn(Amount) -> u64| {
-            let [served, refused] = before.get(&key(class)).copied().unwrap_or_default();
-            [(class.served, served), (class.refused, refused)]
-                .map(|(now, before)| of(now).saturating_sub(of(before)) as f64 * per_second)
+            [class.served, class.refused].map(|amount| of(amount) as f64 * per_second)
         };
-        let all_served: f64 = now.classes.iter().map(|class| rise(class, |amount| amount.requests)[0]).sum();
+        let all_served: f64 = rises.iter().map(|class| rise(class, |amount| amount.requests)[0]).sum();
         // By Little's law, each request adds its time in the service to the concurrency.
         let hold = (now.busy_seconds - last.busy_seconds) * per_second / all_served.max(f64::MIN_POSITIVE);
 
-        for class in &now.classes {
+        for class in &rises {
             let requests = rise(class, |amount| amount.requests);
             let [served, refused] = match spec.unit {
                 Unit::Requests => requests,
@@ -170,7 +170,7 @@ impl Rates {
             *sums = [sums[0] + requests[0], sums[1] + requests[1]];
         }
         let streams = if matches!(spec.unit, Unit::Concurrency) { now.streams } else { 0 };
-        self.traffic.add(weight * f64::from(streams + now.held), 0.0, true);
+        self.traffic.add(weight * f64::from(streams.saturating_add(now.held)), 0.0, true);
 
         let before: HashMap<u64, u64> =
             last.latencies.iter().map(|&(latency, count)| (latency.to_bits(), count)).collect();
