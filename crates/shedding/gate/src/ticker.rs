@@ -42,6 +42,7 @@ async fn run(weak: &Weak<State>, driver: &mut EngineDriver) {
             state.pipeline.shedders.iter().for_each(|shedder| shedder.skip_to(now));
         }
         state.pipeline.tick(now);
+        state.metrics.accounts.review(now);
         driver.tick(now, &state.pipeline.shedders[0], state.policy.load().engine.as_ref());
         if now >= log_at {
             let statuses: Vec<Status> =
