@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use alse_testkit::{Backend, Client, Daemon, Process, body, eventually};
+use alse_testkit::{Answer, Backend, Client, Daemon, Process, Site, Stub, body, eventually};
 use futures_util::future::join_all;
 use http::Request;
 use serde_json::{Value, json};
@@ -107,6 +107,113 @@ async fn another_tenant_cannot_ride_on_a_lineage_nor_can_one_that_has_spent_noth
     for lineage in ["of a", "announced"] {
         let message = json!({ "request_id": lineage, "lineage_id": lineage, "tenant_id": "b" });
         assert_eq!(call(&alse, "should_shed", message).await["shed"], true);
+    }
+}
+
+/// A gate with a principal for each of the tenants `a` and `b`, and the principal `all` for every tenant.
+async fn with_principals(site: &Site, config: &str) -> Daemon {
+    let principal = |name: &str, rest: &str| {
+        site.write(name, format!("the-secret-token-of-{name}"));
+        format!(
+            "[security.principal.{name}]\ntoken_file = {:?}\nactions = ['decide']\n{rest}\n",
+            site.path(name)
+        )
+    };
+    let principals =
+        [principal("a", "tenants = ['a']"), principal("b", "tenants = ['b']"), principal("all", "")];
+    start(&format!("{config}\n{}", principals.concat())).await
+}
+
+async fn call_as(alse: &Daemon, principal: &str, method: &str, message: Value) -> Answer {
+    let request = Request::post(format!("/v1/{method}"))
+        .header("authorization", format!("Bearer the-secret-token-of-{principal}"));
+    alse.client.send(request.body(body(message.to_string())).unwrap()).await
+}
+
+#[tokio::test]
+async fn a_tenants_principal_can_touch_only_that_tenants_leases() {
+    let site = Site::new(ALSE);
+    let alse = with_principals(&site, "audit = 'audit.jsonl'\ntenant.a.weight = 2").await;
+    for (tenant, allowed) in [(json!("a"), "a"), (json!("c"), "all"), (Value::Null, "all")] {
+        let answer =
+            call_as(&alse, "all", "should_shed", json!({ "request_id": "1", "tenant_id": tenant })).await;
+        let lease_id = answer.json()["lease_id"].as_str().unwrap().to_owned();
+        for (method, in_grpc) in [("first_token", "FirstToken"), ("complete", "Complete")] {
+            let message = json!({ "lease_id": lease_id });
+            assert_eq!(
+                call_as(&alse, "b", method, message.clone()).await.status,
+                403,
+                "{method} of {tenant}"
+            );
+
+            // A frame of 18 bytes, which are field 1 and its 16.
+            let frame = [&[0, 0, 0, 0, 18, 10, 16], lease_id.as_bytes()].concat();
+            let request = Request::post(format!("/alse.v1.Gate/{in_grpc}"))
+                .header("content-type", "application/grpc")
+                .header("authorization", "Bearer the-secret-token-of-b");
+            let denial = Client::http2(alse.address).send(request.body(body(frame)).unwrap()).await;
+            assert_eq!(denial.headers["grpc-status"], "7", "{in_grpc} of {tenant}");
+
+            assert_eq!(call_as(&alse, allowed, method, message).await.json()["was_open"], true);
+        }
+    }
+    assert_eq!(alse.audited("audit.jsonl", "denied", 12).await[0]["by"], "b");
+}
+
+#[tokio::test]
+async fn an_event_spares_another_tenants_leases_after_the_gate_has_forgotten_whose_lineage_it_is() {
+    let site = Site::new(ALSE);
+    let alse = with_principals(&site, "tenant.a.max_concurrency = 2").await;
+    let step = async |id: u32| {
+        let message = json!({ "request_id": id.to_string(), "tenant_id": "a", "lineage_id": "l" });
+        json!({ "lease_id": call_as(&alse, "a", "should_shed", message).await.json()["lease_id"] })
+    };
+    let (lease, done) = (step(1).await, json!({ "lineage_id": "l", "done": true }));
+    assert_eq!(call_as(&alse, "b", "events", done.clone()).await.status, 403);
+    // A lineage is forgotten after 64 steps.
+    for id in 2..=64 {
+        call_as(&alse, "a", "complete", step(id).await).await;
+    }
+    for (principal, is_open) in [("b", true), ("a", false)] {
+        assert_eq!(call_as(&alse, principal, "events", done.clone()).await.status, 200);
+        assert_eq!(call_as(&alse, "a", "first_token", lease.clone()).await.json()["was_open"], is_open);
+    }
+}
+
+#[tokio::test]
+async fn what_one_tenant_has_spent_does_not_show_in_the_audit_line_of_another() {
+    let alse = start("tenant.b.min_shed = 1\naudit = 'audit.jsonl'").await;
+    for tenant in ["a", "b"] {
+        let message =
+            json!({ "request_id": "1", "lineage_id": "l", "tenant_id": tenant, "token_budget": 900 });
+        call(&alse, "should_shed", message).await;
+    }
+    assert_eq!(alse.audited("audit.jsonl", "refused", 1).await[0]["sunk_tokens"], 0);
+}
+
+#[tokio::test]
+async fn a_tenant_is_reported_to_an_allocator_and_held_to_its_grant_however_many_came_before_it() {
+    let grant = |tenants: Value| {
+        json!({ "ttl_ms": 600_000, "report_in_ms": 1, "replicas": 1, "is_considered": true, "tenants": tenants })
+            .to_string()
+    };
+    let allocator = Stub::start(200, &grant(json!({}))).await;
+    let alse = start(&format!("allocator = {{ urls = ['{}'], region = 'eu' }}", allocator.url())).await;
+    for index in 0..300 {
+        alse.check(&format!("early-{index}")).await;
+    }
+    eventually("it is reported by name", async || {
+        alse.check("late").await;
+        allocator.asked("/v1/grants").iter().any(|report| report.contains(r#""late":"#))
+    })
+    .await;
+    allocator.answer(200, &grant(json!({ "late": 0.01, "(other)": 0.01 })));
+    eventually("it is held back", async || {
+        alse.check("late").await.is_some_and(|reason| reason == "contract")
+    })
+    .await;
+    for _ in 0..10 {
+        assert_eq!(alse.check("(other)").await, None);
     }
 }
 

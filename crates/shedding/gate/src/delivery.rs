@@ -78,6 +78,7 @@ impl Watched {
                     break;
                 }
             }
+            // It may overdraw the stream budget, since a response that has begun can no longer be refused.
             shared.lock().slot.as_mut().map(|slot| slot.promote(first_byte));
         })
     }

@@ -78,10 +78,11 @@ impl Leases {
         true
     }
 
-    /// An event is also a sign of life, so the lease's time starts again.
-    pub fn advance(&self, lineage: u64, phase: usize) {
+    /// An event is also a sign of life, so the lease's time starts again. This and
+    /// [`close_all_of`](Self::close_all_of) touch only the leases that are `allowed`.
+    pub fn advance(&self, lineage: u64, phase: usize, allowed: impl Fn(&Slot) -> bool) {
         let table = &mut *self.table.lock();
-        for key in table.keys_of(lineage) {
+        for key in table.keys_of(lineage, allowed) {
             table.open.entry(key).and_modify(|lease| {
                 lease.slot.move_to(phase);
                 (lease.since, lease.lasts) =
@@ -94,15 +95,16 @@ impl Leases {
         self.table.lock().close(key)
     }
 
-    pub fn close_all_of(&self, lineage: u64) -> Vec<Slot> {
+    pub fn close_all_of(&self, lineage: u64, allowed: impl Fn(&Slot) -> bool) -> Vec<Slot> {
         let table = &mut *self.table.lock();
-        table.keys_of(lineage).into_iter().filter_map(|key| table.close(key)).collect()
+        table.keys_of(lineage, allowed).into_iter().filter_map(|key| table.close(key)).collect()
     }
 }
 
 impl Table {
-    fn keys_of(&self, lineage: u64) -> Vec<u64> {
-        self.by_lineage.range((lineage, 0)..=(lineage, u64::MAX)).map(|&(_, key)| key).collect()
+    fn keys_of(&self, lineage: u64, allowed: impl Fn(&Slot) -> bool) -> Vec<u64> {
+        let keys = self.by_lineage.range((lineage, 0)..=(lineage, u64::MAX)).map(|&(_, key)| key);
+        keys.filter(|key| allowed(&self.open[key].slot)).collect()
     }
 
     fn close(&mut self, key: u64) -> Option<Slot> {

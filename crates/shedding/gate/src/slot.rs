@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue};
 
 use crate::state::State;
 use crate::wakeup::Shedder;
-use crate::{BROWNOUT, REASON};
+use crate::{Arrival, BROWNOUT, REASON};
 
 /// Dropped with no outcome, as on a cancel or a panic, it counts as cancelled.
 pub struct Slot {
@@ -78,6 +78,12 @@ impl Slot {
             Basis::Exempt => "exempt",
             _ => "free_slot",
         })
+    }
+
+    /// Whether its request named this tenant.
+    pub fn is_of(&self, tenant_id: &[u8]) -> bool {
+        let tenant = self.state.tenant(&Arrival { tenant_id, ..Arrival::default() });
+        self.permit.as_ref().is_some_and(|permit| permit.tenant().key() == tenant.key())
     }
 
     pub fn is_generation(&self) -> bool {

@@ -31,11 +31,11 @@ impl Gate for Grpc {
     }
 
     async fn first_token(&self, call: Request<FirstTokenRequest>) -> Result<Response<LeaseState>, Status> {
-        reply(self.0.first_token(call.get_ref()))
+        reply(self.0.first_token(call.get_ref(), &Caller::of(&call)))
     }
 
     async fn complete(&self, call: Request<CompleteRequest>) -> Result<Response<LeaseState>, Status> {
-        reply(self.0.complete(call.get_ref()))
+        reply(self.0.complete(call.get_ref(), &Caller::of(&call)))
     }
 
     async fn publish(&self, event: Request<Event>) -> Result<Response<Published>, Status> {

@@ -24,9 +24,16 @@ pub(super) fn routes(decisions: Arc<Decisions>) -> Router {
         )
         .route(
             "/v1/first_token",
-            post(async |api: Api, body: Bytes| api.first_token(&read(&body)?).map(Json)),
+            post(async |api: Api, caller: Extension<Caller>, body: Bytes| {
+                api.first_token(&read(&body)?, &caller).map(Json)
+            }),
         )
-        .route("/v1/complete", post(async |api: Api, body: Bytes| api.complete(&read(&body)?).map(Json)))
+        .route(
+            "/v1/complete",
+            post(async |api: Api, caller: Extension<Caller>, body: Bytes| {
+                api.complete(&read(&body)?, &caller).map(Json)
+            }),
+        )
         .route(
             "/v1/events",
             post(async |api: Api, caller: Extension<Caller>, body: Bytes| {

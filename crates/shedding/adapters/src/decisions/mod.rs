@@ -11,7 +11,7 @@ mod proto {
 use std::sync::Arc;
 use std::time::Duration;
 
-use alse_gate::{Arrival, Gate, Leases, Policy};
+use alse_gate::{Arrival, Gate, Leases, Policy, Slot};
 use alse_net::api::{Invalid, Rejection};
 use alse_net::security::Caller;
 use alse_shed::{LruMap, Outcome, Priority, Reason, Refusal};
@@ -138,16 +138,18 @@ impl Decisions {
         }
     }
 
-    fn first_token(&self, call: &FirstTokenRequest) -> Result<LeaseState, Invalid> {
+    fn first_token(&self, call: &FirstTokenRequest, caller: &Caller) -> Result<LeaseState, Rejection> {
         let lasts = lease_time(call.lease_ms)?.unwrap_or(Leases::OF_A_STREAM);
-        let was_open = self.leases.renew(lease_key(&call.lease_id)?, lasts, |slot| {
-            slot.set_outcome(Outcome::Success);
-            slot.promote(self.gate.now());
-        });
-        Ok(LeaseState { was_open })
+        self.with_lease(&call.lease_id, caller, |key| {
+            self.leases.renew(key, lasts, |slot| {
+                slot.set_outcome(Outcome::Success);
+                // It may overdraw the stream budget, since the work is under way.
+                slot.promote(self.gate.now());
+            })
+        })
     }
 
-    fn complete(&self, call: &CompleteRequest) -> Result<LeaseState, Invalid> {
+    fn complete(&self, call: &CompleteRequest, caller: &Caller) -> Result<LeaseState, Rejection> {
         let outcome =
             parse("outcome", &call.outcome, "success, error, overload or cancelled", |name| match name {
                 "success" => Some(Outcome::Success),
@@ -156,12 +158,28 @@ impl Decisions {
                 "cancelled" => Some(Outcome::Cancelled),
                 _ => None,
             })?;
-        let Some(mut slot) = self.leases.close(lease_key(&call.lease_id)?) else {
-            return Ok(LeaseState::default());
-        };
-        slot.set_outcome(outcome.unwrap_or(Outcome::Success));
-        slot.set_tokens(call.tokens_used.unwrap_or(slot.tokens()));
-        Ok(LeaseState { was_open: true })
+        self.with_lease(&call.lease_id, caller, |key| {
+            let Some(mut slot) = self.leases.close(key) else { return false };
+            slot.set_outcome(outcome.unwrap_or(Outcome::Success));
+            slot.set_tokens(call.tokens_used.unwrap_or(slot.tokens()));
+            true
+        })
+    }
+
+    /// Makes `change` only if the lease is open, and is the caller's to touch.
+    fn with_lease(
+        &self,
+        lease_id: &str,
+        caller: &Caller,
+        change: impl FnOnce(u64) -> bool,
+    ) -> Result<LeaseState, Rejection> {
+        let (key, mut is_allowed) = (lease_key(lease_id)?, true);
+        let is_open = self.leases.read(key, |slot| is_allowed = may_touch(caller, slot));
+        if !is_allowed {
+            caller.act_for(None)?;
+        }
+        // A key is made from the tenant's id, so the lease cannot have changed hands since it was read.
+        Ok(LeaseState { was_open: is_open && change(key) })
     }
 
     fn publish_for(&self, caller: &Caller, event: Result<Event, Invalid>) -> Result<Published, Rejection> {
@@ -171,32 +189,43 @@ impl Decisions {
                 .find(|tenant| self.gate.is_lineage_open_to(lineage_id.as_bytes(), tenant.as_bytes()));
             caller.act_for(owner.map(String::as_str))?;
         }
-        Ok(self.publish(event)?)
+        Ok(self.publish_as(caller, event)?)
+    }
+
+    /// For an event from the bus, which may speak of any tenant.
+    fn publish(&self, event: Result<Event, Invalid>) -> Result<Published, Invalid> {
+        self.publish_as(&Caller::default(), event)
     }
 
     /// Counts it, whether or not it could be read.
-    fn publish(&self, event: Result<Event, Invalid>) -> Result<Published, Invalid> {
-        let applied = event.and_then(|event| self.apply(&event));
+    fn publish_as(&self, caller: &Caller, event: Result<Event, Invalid>) -> Result<Published, Invalid> {
+        let applied = event.and_then(|event| self.apply(&event, caller));
         self.events[usize::from(applied.is_err())].inc();
         applied.map(|()| Published {})
     }
 
-    fn apply(&self, event: &Event) -> Result<(), Invalid> {
+    fn apply(&self, event: &Event, caller: &Caller) -> Result<(), Invalid> {
+        // A lease can outlive the gate's memory of who owns its lineage.
+        let allowed = |slot: &Slot| may_touch(caller, slot);
         let lineage =
             self.gate.key(required("lineage_id", &event.lineage_id)?.as_bytes()).unwrap_or_default();
         if event.done == Some(true) {
             self.gate.end_lineage(lineage);
             self.leases
-                .close_all_of(lineage)
+                .close_all_of(lineage, allowed)
                 .into_iter()
                 .for_each(|mut slot| slot.set_outcome(Outcome::Success));
         } else {
             let phase = phase(&self.gate.policy(), &event.phase)?.unwrap_or(0);
             self.gate.advance_lineage(lineage, phase, event.tokens_spent.unwrap_or(0));
-            self.leases.advance(lineage, phase);
+            self.leases.advance(lineage, phase, allowed);
         }
         Ok(())
     }
+}
+
+fn may_touch(caller: &Caller, slot: &Slot) -> bool {
+    caller.tenants.as_ref().is_none_or(|own| own.iter().any(|tenant| slot.is_of(tenant.as_bytes())))
 }
 
 fn bounded<'a>(field: &str, text: &'a str) -> Result<&'a str, Invalid> {
