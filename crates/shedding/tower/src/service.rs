@@ -4,15 +4,15 @@ use std::net::Ipv4Addr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use alse_gate::{GatedBody, Protocol};
-use alse_shed::Outcome;
+use alse_gate::{Arrival, BROWNOUT, GatedBody, Protocol, REASON};
+use alse_shed::{Kind, Outcome};
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{Method, Request, Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use tower::{Layer, Service};
 
-use crate::AlseLayer;
+use crate::{AlseLayer, upgrade};
 
 /// A service behind an [`AlseLayer`].
 #[derive(Clone)]
@@ -57,24 +57,36 @@ where
         let Self { layer: AlseLayer(shared), mut inner } = self.clone();
         Box::pin(async move {
             let (mut head, body) = request.into_parts();
+            let mut asks_for_upgrade = upgrade::is_asked_for(&head);
             let mut slot = {
                 let (policy, peer) = (
                     shared.gate.policy(),
                     (shared.peer)(&head.extensions).unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
                 );
-                match shared
-                    .gate
-                    .admit(&policy.classify(&head.method, head.uri.path(), &head.headers, peer))
-                    .await
-                {
+                let arrival = policy.classify(&head.method, head.uri.path(), &head.headers, peer);
+                asks_for_upgrade &= !arrival.kind.bypasses();
+                let kind =
+                    if asks_for_upgrade && arrival.kind == Kind::Call { Kind::Stream } else { arrival.kind };
+                match shared.gate.admit(&Arrival { kind, ..arrival }).await {
                     Ok(slot) => slot,
                     Err(refusal) => {
                         let response = alse_gate::refusal(Protocol::of(&head.headers), refusal);
-                        return Ok(response.map(|refusal| ResponseBody { served: None, refusal }));
+                        // In HTTP/2, hyper would send a body even in answer to HEAD.
+                        let refusal = if head.method == Method::HEAD { "" } else { *response.body() };
+                        return Ok(response.map(|_| ResponseBody { served: None, refusal }));
                     }
                 }
             };
+            // The service takes these as the gate's word, so a client's own must not reach it.
+            head.headers.remove(BROWNOUT);
+            head.headers.remove(REASON);
             slot.mark_request(&mut head.headers);
+            let is_connect = head.method == Method::CONNECT;
+            let upgrade = if asks_for_upgrade {
+                Box::pin(upgrade::intercept(&mut head.extensions)).await
+            } else {
+                None
+            };
             std::future::poll_fn(|cx| inner.poll_ready(cx))
                 .await
                 .inspect_err(|_| slot.set_outcome(Outcome::Error))?;
@@ -82,6 +94,17 @@ where
                 .call(Request::from_parts(head, body))
                 .await
                 .inspect_err(|_| slot.set_outcome(Outcome::Error))?;
+            let has_switched = match response.status() {
+                status if is_connect => status.is_success(),
+                status => status == StatusCode::SWITCHING_PROTOCOLS,
+            };
+            if let Some(upgrade) = upgrade.filter(|_| has_switched) {
+                slot.set_outcome(Outcome::Success);
+                // Handshakes that were admitted together may overdraw the budget, as they may in the proxy.
+                slot.promote(shared.gate.now());
+                upgrade.hold(slot);
+                return Ok(response.map(|_| ResponseBody { served: None, refusal: "" }));
+            }
             Ok(GatedBody::wrap(response, slot).map(|body| ResponseBody { served: Some(body), refusal: "" }))
         })
     }

@@ -18,7 +18,7 @@ use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tonic::transport::{Endpoint, Server, server::TcpIncoming};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
-use tower::{Layer, service_fn};
+use tower::{Layer, ServiceExt, service_fn};
 
 fn from_config(config: &str) -> (AlseLayer, TempDir) {
     let folder = TempDir::new().unwrap();
@@ -77,6 +77,26 @@ async fn under_axum_a_files_policy_refuses_and_audits() {
     );
     let audit = || fs::read_to_string(folder.path().join("audit.jsonl")).unwrap();
     eventually("it is audited", async || audit().contains("minimum_shed")).await;
+}
+
+#[tokio::test]
+async fn the_service_does_not_see_a_clients_own_marks() {
+    let (alse, (listener, client)) = (AlseLayer::p95(Duration::from_mins(10)), listen().await);
+    let headers = get(async |headers: http::HeaderMap| format!("{headers:?}"));
+    tokio::spawn(axum::serve(listener, Router::new().fallback(headers).layer(alse)).into_future());
+    let sent = [("x-brownout", "forged"), ("x-shedding-reason", "forged"), ("x-other", "kept")];
+    let seen = client.get_with("/", &sent).await;
+    assert!(seen.text().contains("kept") && !seen.text().contains("forged"), "{}", seen.text());
+}
+
+#[tokio::test]
+async fn a_refusal_of_head_has_no_body() {
+    let (alse, _folder) = from_config("tenant.a.min_shed = 1");
+    let service = alse.layer(service_fn(async |_| Ok::<_, Infallible>(Response::new(body("")))));
+    let refusal =
+        service.oneshot(Request::head("/").header("x-tenant-id", "a").body(()).unwrap()).await.unwrap();
+    assert_eq!(refusal.status(), 429);
+    assert!(refusal.collect().await.unwrap().to_bytes().is_empty());
 }
 
 #[tokio::test]
