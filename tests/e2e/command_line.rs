@@ -119,6 +119,31 @@ fn a_file_that_is_no_config_is_refused_with_the_cause() {
 }
 
 #[test]
+fn an_error_quotes_little_of_a_huge_line_and_no_secret_or_escape() {
+    let (long, urls) = ("x".repeat(900_000), "'http://me:hunter2@host',".repeat(20_000));
+    for (line, words) in [
+        (format!("max_streams = '{long}'"), &["line 7, column 15", "max_streams", "1 to 1000000"][..]),
+        (format!("observe = '{long} http://me:hunter2@host'"), &["line 7", "boolean"]),
+        (format!("{long} = 1"), &["line 7", "unknown field", "`target_p95`"]),
+        (format!("health_paths = [{urls} !?, {urls}]"), &["line 7", "!?"]),
+        (format!("nats = 'nat://me:{}@host'", "hunter2".repeat(1_000)), &["line 7", "nats://"]),
+        (format!("default_tier = '{long}'"), &["default_tier", "no tier"]),
+        ("observe = \x1b[2J".to_owned(), &["line 7"]),
+        (r#""\u001b[2J" = 1"#.to_owned(), &["unknown field"]),
+        (r#"tenant."\u001b[2J".tier = 'gold'"#.to_owned(), &["no tier"]),
+    ] {
+        let output = with_file("check", format!("{VALID}{line}"));
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            message.len() < 4_000 && !message.contains('\x1b') && !message.contains("hunter2"),
+            "{message:.300}"
+        );
+        assert_fails_naming(&output, words);
+    }
+    assert!(alse(&format!("proxy --target-p95 {}", &long[..100_000])).stderr.len() < 4_000);
+}
+
+#[test]
 fn completions_offer_commands_and_flags_and_nothing_hidden() {
     for shell in ["bash", "zsh", "fish"] {
         let script = String::from_utf8(alse(&format!("completions {shell}")).stdout).unwrap();

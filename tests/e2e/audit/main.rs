@@ -57,6 +57,45 @@ fn ids_stay_text_in_a_spreadsheet_and_on_a_terminal() {
     assert!(!audit(LOG, "").stdout.contains(&0x1b));
 }
 
+/// A line for each, refusing a request with that tenant and that lineage.
+fn refusals_of(ids: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let mut line: Value = serde_json::from_str(LOG.lines().nth(2).unwrap()).unwrap();
+    let refusal = |id: &str, line: &mut Value| {
+        (line["tenant"], line["lineage_id"]) = (id.into(), id.into());
+        format!("{line}\n")
+    };
+    ids.into_iter().map(|id| refusal(id.as_ref(), &mut line)).collect()
+}
+
+#[test]
+fn no_cell_is_a_formula_whether_a_spreadsheet_splits_at_commas_or_at_semicolons() {
+    for (id, cell) in [
+        ("a;=1+1;", r#""a;'=1+1;""#),
+        ("a; \"@x", r#""a;' ""@x""#),
+        ("a;b", r#""a;b""#),
+        ("-1,=2", r#""'-1,=2""#),
+        ("a\t=1\n=2", r"a\t=1\n=2"),
+        ("\x1b[31mred", r"'\u{1b}[31mred"),
+        ("(5)", "'(5)"),
+        ("(none)", "(none)"),
+    ] {
+        let csv = String::from_utf8(audit(refusals_of([id]), "--format csv").stdout).unwrap();
+        assert!(["tenant", "lineage"].iter().all(|by| csv.contains(&format!("\n{by},{cell},1,"))), "{csv}");
+    }
+}
+
+#[test]
+fn no_format_lets_an_id_command_or_fill_a_terminal_and_json_keeps_it_exactly() {
+    let (id, long) = ("a\x1b\x7f\u{9b}\u{202e}z", "\x7f".repeat(30_000));
+    for format in ["table", "csv", "json"] {
+        let text = String::from_utf8(audit(refusals_of([id]), &format!("--format {format}")).stdout).unwrap();
+        assert!(text.contains('z') && !text.contains(['\x1b', '\x7f', '\u{9b}', '\u{202e}']), "{text:?}");
+    }
+    assert_eq!(report(refusals_of([id]), "")["groups"][0]["name"], id);
+    let output = audit(refusals_of([long]), "");
+    assert!(output.status.success() && output.stdout.len() < 10_000);
+}
+
 #[test]
 fn a_torn_last_line_is_reported_and_the_rest_is_read() {
     let torn = format!("{LOG}{}", &LOG[..60]);

@@ -3,13 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use alse_gate::NO_TENANT;
 use alse_shed::Priority;
 use alse_telemetry::audit::{Case, Entry, Line, drift};
+use alse_wire::tenant::NONE;
 use jiff::Timestamp;
 use serde::Serialize;
 
 pub const KINDS: [&str; 5] = ["tenant", "priority", "route", "lineage", "reason"];
+/// Of one kind. At this many, the half that was hit least is forgotten.
+pub const MAX_GROUPS: usize = 250_000;
 
 pub struct Findings {
     costly_tokens: u32,
@@ -17,6 +19,7 @@ pub struct Findings {
     lost: u64,
     all: Tally,
     groups: [HashMap<String, Tally>; KINDS.len()],
+    is_pruned: [bool; KINDS.len()],
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -57,7 +60,14 @@ pub struct Group {
 
 impl Findings {
     pub fn new(costly_tokens: u32) -> Self {
-        Self { costly_tokens, span: None, lost: 0, all: Tally::default(), groups: Default::default() }
+        Self {
+            costly_tokens,
+            span: None,
+            lost: 0,
+            all: Tally::default(),
+            groups: Default::default(),
+            is_pruned: Default::default(),
+        }
     }
 
     pub fn add(&mut self, Line { time, entry, .. }: Line) {
@@ -90,17 +100,26 @@ impl Findings {
     /// `names` are in the order of [`KINDS`].
     fn count(&mut self, names: impl IntoIterator<Item = String>, change: impl Fn(&mut Tally)) {
         change(&mut self.all);
-        for (groups, name) in self.groups.iter_mut().zip(names) {
-            change(groups.entry(if name.is_empty() { NO_TENANT.to_owned() } else { name }).or_default());
+        for (kind, name) in names.into_iter().enumerate() {
+            let groups = &mut self.groups[kind];
+            if groups.len() >= MAX_GROUPS {
+                self.is_pruned[kind] = true;
+                *groups = hardest_hit(std::mem::take(groups), MAX_GROUPS / 2).collect();
+            }
+            if !name.is_empty() || KINDS[kind] != "lineage" {
+                change(groups.entry(if name.is_empty() { NONE.to_owned() } else { name }).or_default());
+            }
         }
     }
 
+    /// The kinds of which some groups were forgotten.
+    pub fn pruned(&self) -> impl Iterator<Item = &'static str> {
+        KINDS.into_iter().zip(self.is_pruned).filter_map(|(kind, is_pruned)| is_pruned.then_some(kind))
+    }
+
     pub fn report(self, top: usize, lines_unreadable: u64) -> Report {
-        let hardest_hit = |(by, groups): (&'static str, HashMap<String, Tally>)| {
-            let mut groups: Vec<_> =
-                groups.into_iter().filter(|(name, _)| by != "lineage" || name != NO_TENANT).collect();
-            groups.sort_by(|a, b| (a.1.rank(), &a.0).cmp(&(b.1.rank(), &b.0)));
-            groups.into_iter().take(top).map(move |(name, tally)| {
+        let listed = |(by, groups): (&'static str, HashMap<String, Tally>)| {
+            hardest_hit(groups, top).map(move |(name, tally)| {
                 let offered = Some(tally.counted[0] as u64).filter(|&offered| offered > 0);
                 Group {
                     by,
@@ -117,7 +136,7 @@ impl Findings {
             all: self.all,
             lines_lost: self.lost,
             lines_unreadable,
-            groups: KINDS.into_iter().zip(self.groups).flat_map(hardest_hit).collect(),
+            groups: KINDS.into_iter().zip(self.groups).flat_map(listed).collect(),
         }
     }
 }
@@ -128,6 +147,31 @@ impl Tally {
     }
 }
 
+fn hardest_hit(groups: HashMap<String, Tally>, count: usize) -> impl Iterator<Item = (String, Tally)> {
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_unstable_by(|a, b| (a.1.rank(), &a.0).cmp(&(b.1.rank(), &b.0)));
+    groups.into_iter().take(count)
+}
+
 fn names(case: Case) -> [String; KINDS.len()] {
     [case.tenant, case.priority, case.route, case.lineage_id, case.reason]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn among_too_many_groups_the_hardest_hit_and_the_totals_stay_exact() {
+        let mut findings = Findings::new(1);
+        let one_offs = (0..MAX_GROUPS + 10).map(|index| index.to_string());
+        for lineage_id in ["worst"; 3].map(str::to_owned).into_iter().chain(one_offs) {
+            findings.add(Line::now(Entry::Refused(Case { lineage_id, ..Case::default() })));
+        }
+        assert_eq!(findings.pruned().collect::<Vec<_>>(), ["lineage"]);
+        assert!(findings.groups.iter().all(|groups| groups.len() <= MAX_GROUPS));
+        let report = findings.report(1, 0);
+        assert_eq!(report.all.refused, MAX_GROUPS as u64 + 13);
+        assert!(report.groups.iter().any(|group| group.name == "worst" && group.tally.refused == 3));
+    }
 }

@@ -17,7 +17,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use self::findings::Findings;
+use self::findings::{Findings, MAX_GROUPS};
 use crate::output::Format;
 
 const MAX_LINE_BYTES: u64 = 64 << 10;
@@ -68,6 +68,12 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
             }
         };
         unreadable += read(path, take).with_context(|| path.display().to_string())?;
+    }
+    for kind in findings.pruned() {
+        eprintln!(
+            "warning: there are over {MAX_GROUPS} {kind}s, so the figures of each may be too low. The totals are \
+             exact. Choose a shorter time with --since and --until"
+        );
     }
     let (report, mut out) =
         (findings.report(flags.top.0 as usize, unreadable), BufWriter::new(io::stdout().lock()));

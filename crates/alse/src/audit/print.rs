@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::findings::{Group, Report, Tally};
-use crate::output::{Format, as_cell, as_printable};
+use crate::output::{Format, as_cell, as_json, as_name};
 
 const COLUMNS: [&str; 8] =
     ["refused", "snapshot", "degraded", "would_refuse", "high_value", "sunk_tokens", "offered", "drift"];
@@ -12,16 +12,12 @@ const NOTABLE_DRIFT: f64 = 0.1;
 
 pub fn report(out: &mut impl Write, report: &Report, format: Format) -> anyhow::Result<()> {
     match format {
-        Format::Json => writeln!(out, "{}", serde_json::to_string(report)?)?,
+        Format::Json => writeln!(out, "{}", as_json(report)?)?,
         Format::Csv => {
-            let mut csv = csv::Writer::from_writer(out);
-            csv.write_record(["by", "name"].into_iter().chain(COLUMNS))?;
+            writeln!(out, "by,name,{}", COLUMNS.join(","))?;
             for group in &report.groups {
-                csv.write_record(
-                    [group.by.to_owned(), as_cell(&group.name)].into_iter().chain(figures(group)),
-                )?;
+                writeln!(out, "{},{},{}", group.by, as_cell(&group.name), figures(group).join(","))?;
             }
-            csv.flush()?;
         }
         Format::Table => {
             summary(out, report)?;
@@ -53,7 +49,7 @@ fn summary(out: &mut impl Write, report: &Report) -> io::Result<()> {
     }
     for group in report.groups.iter().filter(|group| group.by == "tenant") {
         if let Some(drift) = group.drift.filter(|&drift| drift >= NOTABLE_DRIFT) {
-            let (name, points) = (as_printable(&group.name), 100.0 * drift);
+            let (name, points) = (as_name(&group.name), 100.0 * drift);
             writeln!(
                 out,
                 "Shedding drifted against {name}: its share of refusals is {points:.0} points over its share of requests."
@@ -72,10 +68,8 @@ fn summary(out: &mut impl Write, report: &Report) -> io::Result<()> {
 
 fn table(out: &mut impl Write, groups: &[Group]) -> io::Result<()> {
     let head = (groups[0].by.to_owned(), COLUMNS.map(str::to_owned).to_vec());
-    let rows: Vec<_> = [head]
-        .into_iter()
-        .chain(groups.iter().map(|group| (as_printable(&group.name), figures(group))))
-        .collect();
+    let rows: Vec<_> =
+        [head].into_iter().chain(groups.iter().map(|group| (as_name(&group.name), figures(group)))).collect();
     let width = rows.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
     let shown =
         if groups.iter().any(|group| group.offered.is_some()) { COLUMNS.len() } else { COLUMNS.len() - 2 };

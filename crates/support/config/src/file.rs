@@ -7,18 +7,61 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use serde::de::DeserializeOwned;
 
+use crate::text::{printable, readable};
+
 const MAX_FILE_BYTES: u64 = 1 << 20;
+/// Of a longer line, an error shows this much, around the mistake.
+const MAX_QUOTED_BYTES: usize = 200;
+const MAX_MESSAGE_BYTES: usize = 2_000;
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
     parse(&text_of(path)?).with_context(|| path.display().to_string())
 }
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
-    toml::from_str(text).map_err(|error| anyhow::Error::msg(without_secrets(error.to_string(), text)))
+    toml::from_str(text).map_err(|error| anyhow::Error::msg(readable(&describe(&error, text))))
+}
+
+/// Secrets are masked before anything is cut, since a part of one could not be recognised.
+fn describe(error: &toml::de::Error, text: &str) -> String {
+    let at = text.floor_char_boundary(error.span().map_or(0, |span| span.start));
+    let start = text[..at].rfind('\n').map_or(0, |end| end + 1);
+    let line = text[start..].split('\n').next().unwrap_or_default();
+    if line.len() <= MAX_QUOTED_BYTES && error.message().len() <= MAX_MESSAGE_BYTES {
+        return without_secrets(error.to_string(), text);
+    }
+    // Looking for each secret of a large file in a large message would take minutes.
+    let message = match error.message() {
+        long if long.len() > MAX_MESSAGE_BYTES => masked(long),
+        short => without_secrets(short.to_owned(), text),
+    };
+    let (number, column) = (text[..start].matches('\n').count() + 1, text[start..at].chars().count() + 1);
+    let line = masked(line);
+    let from = line.floor_char_boundary((at - start).saturating_sub(MAX_QUOTED_BYTES / 2));
+    let to = line.floor_char_boundary(from + MAX_QUOTED_BYTES);
+    let [before, after] = [from > 0, to < line.len()].map(|is_cut| if is_cut { "…" } else { "" });
+    let quoted = printable(line[from..to].trim_end());
+    format!(
+        "TOML parse error at line {number}, column {column}\n{number} | {before}{quoted}{after}\n{message}"
+    )
 }
 
 /// Masks the credentials and the query of each URL in `source`, and the password of an address with no scheme.
 pub fn without_secrets(message: String, source: &str) -> String {
+    secrets(source).fold(message, |message, secret| message.replace(secret, &"*".repeat(secret.len())))
+}
+
+/// The text with its own secrets masked, and every other byte in its place.
+fn masked(text: &str) -> String {
+    let mut bytes = text.as_bytes().to_vec();
+    for secret in secrets(text) {
+        let start = secret.as_ptr().addr() - text.as_ptr().addr();
+        bytes[start..start + secret.len()].fill(b'*');
+    }
+    String::from_utf8(bytes).expect("whole characters were replaced")
+}
+
+fn secrets(source: &str) -> impl Iterator<Item = &str> {
     let texts = || source.split(['"', '\'', '\n']);
     let urls = texts().flat_map(|text| text.split("://").skip(1));
     let of_urls = urls.flat_map(|url| {
@@ -27,10 +70,7 @@ pub fn without_secrets(message: String, source: &str) -> String {
     let addresses = texts().filter_map(|text| text.split("://").next());
     let secrets =
         of_urls.chain(addresses.map(|address| Some(address.rsplit_once('@')?.0.split_once(':')?.1)));
-    secrets
-        .flatten()
-        .filter(|secret| !secret.is_empty())
-        .fold(message, |message, secret| message.replace(secret, &"*".repeat(secret.len())))
+    secrets.flatten().filter(|secret| !secret.is_empty())
 }
 
 pub fn text_of(path: &Path) -> anyhow::Result<String> {
