@@ -21,6 +21,7 @@ mod train;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use alse_config::text::readable;
 use alse_config::without_secrets;
 use alse_server::config::Form;
 use clap::Parser;
@@ -32,7 +33,7 @@ fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Err(error) if error.kind() == ErrorKind::ValueValidation => {
             let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-            eprint!("{}", without_secrets(error.to_string(), &words.join("\n")));
+            eprintln!("{}", readable(&without_secrets(error.to_string(), &words.join("\n"))));
             return ExitCode::from(2);
         }
         parsed => parsed.unwrap_or_else(|error| error.exit()),
@@ -46,7 +47,7 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            process::print_error(&format!("error: {}\n", format!("{error:#}").trim_end()));
+            process::print_error(&format!("error: {}\n", readable(&format!("{error:#}"))));
             ExitCode::FAILURE
         }
     }

@@ -60,7 +60,8 @@ impl Files {
         match outcome {
             Ok(()) => info!("the config is reloaded"),
             Err(error) => {
-                error!(error = format!("{error:#}"), "the config is rejected, and the last good one stays")
+                let error = alse_config::text::readable(&format!("{error:#}"));
+                error!(error, "the config is rejected, and the last good one stays")
             }
         }
     }

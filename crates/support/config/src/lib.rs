@@ -2,6 +2,7 @@
 
 mod file;
 mod origin;
+pub mod text;
 pub mod values;
 
 pub use file::{parse, read, text_of, without_secrets};
