@@ -87,10 +87,10 @@ impl Daemon {
             services: tasks,
         };
         if let Some(listener) = admin {
-            tokio::spawn(daemon.admin_of(&local_proxies).serve(listener, Arc::clone(&security)));
+            alse_telemetry::tasks::spawn("admin listener", daemon.admin_of(&local_proxies).serve(listener, Arc::clone(&security)));
         }
         if let Some(listener) = keda {
-            tokio::spawn(serve(
+            alse_telemetry::tasks::spawn("KEDA listener", serve(
                 keda::routes(daemon.statuses.clone()),
                 listener,
                 Listener::Keda,
@@ -102,7 +102,7 @@ impl Daemon {
             let [listen, gate_listen] = listeners.logged();
             info!(service = name, listen, gate_listen, "listening");
             daemon.listens.extend(listeners.proxy.as_ref().map(TcpListener::local_addr).transpose()?);
-            daemon.proxies.spawn(server.serve(listeners, daemon.draining.clone()));
+            daemon.proxies.spawn(alse_telemetry::tasks::essential("proxy", server.serve(listeners, daemon.draining.clone())));
         }
         for service in services {
             daemon.services.spawn(service.run(context.clone(), daemon.stop.clone()));
@@ -121,6 +121,7 @@ impl Daemon {
         self.proxies.join_all().await;
         self.stop.cancel();
         self.services.join_all().await;
+        self.security.flush_audit().await;
         Ok(failure.unwrap_or(Ok(()))?)
     }
 

@@ -72,7 +72,9 @@ impl Election {
         }
         if self.leadership.0.lock().take().is_some() {
             // If this fails, the Lease runs out by itself.
-            let _ = in_time(self.release()).await;
+            if let Err(error) = in_time(self.release()).await {
+ warn!(%error, "cannot release the Lease, so the next leader waits for it to expire");
+}
         }
     }
 

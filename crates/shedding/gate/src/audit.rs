@@ -77,7 +77,7 @@ impl Auditor {
                 registry
             )?,
         });
-        tokio::spawn(keep_tally(Arc::downgrade(&auditor)));
+        alse_telemetry::tasks::spawn("audit tally", keep_tally(Arc::downgrade(&auditor)));
         Ok(auditor)
     }
 

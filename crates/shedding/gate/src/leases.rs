@@ -50,7 +50,7 @@ impl Leases {
             registry
         )?;
         let leases = Arc::new(Self { table: Mutex::default(), expired });
-        tokio::spawn(expire(Arc::downgrade(&leases)));
+        alse_telemetry::tasks::spawn("lease expiry", expire(Arc::downgrade(&leases)));
         Ok(leases)
     }
 

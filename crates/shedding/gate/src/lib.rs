@@ -40,7 +40,7 @@ pub use gate::{DecisionListener, Gate};
 pub use leases::Leases;
 pub use path::normal_path;
 pub use policy::{Policy, TenantOverride};
-pub use reply::{BROWNOUT, Protocol, REASON, refusal, remove_headers, remove_marks};
+pub use reply::{BROWNOUT, Protocol, REASON, refusal, remove_headers};
 pub use route::Route;
 pub use score::Score;
 pub use slot::Slot;

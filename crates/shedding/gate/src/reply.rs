@@ -11,10 +11,6 @@ use crate::grpc;
 pub const BROWNOUT: HeaderName = HeaderName::from_static("x-brownout");
 pub const REASON: HeaderName = HeaderName::from_static("x-shedding-reason");
 
-/// Removes what a client has sent under the names with which the gate speaks to the service.
-pub fn remove_marks(headers: &mut HeaderMap) {
-    remove_headers(headers, |name| BROWNOUT.as_str() == name || REASON.as_str() == name);
-}
 
 /// `is_unwanted` is given each name with `_` as `-`, since WSGI and CGI servers read the two alike.
 pub fn remove_headers(headers: &mut HeaderMap, is_unwanted: impl Fn(&str) -> bool) {

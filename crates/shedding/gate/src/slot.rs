@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue};
 
 use crate::state::State;
 use crate::wakeup::Shedder;
-use crate::{Arrival, BROWNOUT, REASON};
+use crate::{remove_headers, Arrival, BROWNOUT, REASON};
 
 /// Dropped with no outcome, as on a cancel or a panic, it counts as cancelled.
 pub struct Slot {
@@ -63,8 +63,9 @@ impl Slot {
         }
     }
 
-    /// Tells the service that the request is degraded, or would have been refused.
+    /// Tells the service that the request is degraded, or would have been refused. A client's own marks are dropped.
     pub fn mark_request(&self, headers: &mut HeaderMap) {
+        remove_headers(headers, |name| BROWNOUT.as_str() == name || REASON.as_str() == name);
         if let Some(reason) = self.mark() {
             headers.insert(REASON, HeaderValue::from_static(reason));
             headers.extend(self.state.policy.load().stage(self.stage).map(|stage| (BROWNOUT, stage.clone())));

@@ -127,7 +127,6 @@ impl Proxy {
         let asks_for_upgrade = headers::asks_for_upgrade(request.headers());
         headers::strip_hop_by_hop(request.headers_mut(), asks_for_upgrade);
         grpc::shorten_timeout(request.headers_mut(), slot.waited);
-        alse_gate::remove_marks(request.headers_mut());
         slot.mark_request(request.headers_mut());
         drop(policy);
         let exchange = pin!(self.balancer.send(request, timing));

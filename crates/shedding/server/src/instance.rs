@@ -65,7 +65,7 @@ impl Instance {
         let statuses = admin_listener.map(|listener| {
             let admin = admin(&server, config.name(), registry, draining.clone());
             let statuses = admin.statuses.clone();
-            tokio::spawn(admin.serve(listener, security));
+            alse_telemetry::tasks::spawn("admin listener", admin.serve(listener, security));
             (statuses, config.name())
         });
         Ok(Self { serving: tokio::spawn(Arc::clone(&server).serve(listeners, draining)), server, statuses })

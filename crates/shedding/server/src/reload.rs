@@ -6,9 +6,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use alse_telemetry::tasks;
 use prometheus::{IntGauge, Registry, register_int_gauge_with_registry};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tracing::{error, info};
 
@@ -40,7 +40,7 @@ impl Files {
     pub fn watch(self, registry: &Registry, takes_sighup: bool, apply: impl Apply) -> anyhow::Result<()> {
         let help = "1 while the config file is bad, and an earlier one is in force.";
         let is_rejected = register_int_gauge_with_registry!("alse_config_rejected", help, registry)?;
-        tokio::spawn(keep_watching(
+        tasks::spawn("config reload", keep_watching(
             (self, apply, is_rejected),
             takes_sighup.then(|| signal(SignalKind::hangup())).transpose()?,
         ));
@@ -84,7 +84,7 @@ async fn keep_watching(mut state: (Files, impl Apply, IntGauge), mut hangups: Op
             state.0.poll(is_asked, &state.1, &state.2);
             state
         };
-        let Ok(returned) = spawn_blocking(poll).await else { return };
+        let Some(returned) = tasks::blocking(poll).await else { return };
         state = returned;
     }
 }

@@ -12,6 +12,7 @@ use alse_net::serve::serve;
 use alse_proxy::Proxy;
 use alse_signals::Signals;
 use alse_signals::traces::Traces;
+use alse_telemetry::tasks::{self, essential};
 use alse_wire::demand::Demand;
 use anyhow::Context;
 use axum::Router;
@@ -121,7 +122,7 @@ impl GateServer {
             let (_dependencies, security, mut servers) =
                 (self.dependencies.start().await, &self.manager.parts.security, JoinSet::new());
             if let Some((proxy, listener)) = self.proxy.clone().zip(listeners.proxy) {
-                servers.spawn(proxy.serve(listener, Arc::clone(security), draining.clone()));
+                servers.spawn(essential("proxy", proxy.serve(listener, Arc::clone(security), draining.clone())));
             }
             if let Some(((decisions, gateways), (listener, syslog))) = self.apis.as_ref().zip(listeners.apis)
             {
@@ -131,21 +132,21 @@ impl GateServer {
                     .merge(self.signals.routes())
                     .merge(listeners::own_routes());
                 let signals = self.signals.clone();
-                tokio::spawn(
+                tasks::spawn("syslog",
                     gateways.clone().follow_syslog(syslog, move |sender| signals.listens_to(sender)),
                 );
-                servers.spawn(serve(
+                servers.spawn(essential("gate listener", serve(
                     routes,
                     listener,
                     Listener::Gate,
                     Arc::clone(security),
                     draining.clone(),
-                ));
+                )));
             }
             draining.cancelled().await;
             servers.join_all().await;
             self.signals.stop();
-            self.auditor.close().await;
+            tokio::join!(self.auditor.close(), security.flush_audit());
             if let Some(traces) = &self.traces {
                 traces.flush().await;
             }

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use alse_gate::{Arrival, BROWNOUT, GatedBody, Protocol, REASON};
+use alse_gate::{Arrival, GatedBody, Protocol};
 use alse_shed::{Kind, Outcome};
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
@@ -77,9 +77,6 @@ where
                     }
                 }
             };
-            // The service takes these as the gate's word, so a client's own must not reach it.
-            head.headers.remove(BROWNOUT);
-            head.headers.remove(REASON);
             slot.mark_request(&mut head.headers);
             let is_connect = head.method == Method::CONNECT;
             let upgrade = if asks_for_upgrade {

@@ -1,4 +1,4 @@
-//! Makes an upgraded connection, such as a WebSocket, hold its request's slot.
+//! Makes a WebSocket hold its request's slot.
 //!
 //! A service takes its connection from hyper's `OnUpgrade`, which nothing but hyper can make or wrap. So the layer has
 //! hyper upgrade a second connection, in memory, and gives the service that one's `OnUpgrade`. After its handshake,
@@ -29,9 +29,10 @@ enum Connection {
     Open { client: Upgraded, _slot: Slot },
 }
 
-/// In HTTP/2, a WebSocket starts with CONNECT. Some clients offer h2c with every request, and servers ignore it.
+/// In HTTP/2, a WebSocket starts with CONNECT. Other protocols are left alone, since their services may take
+/// the socket back out of the connection.
 pub(crate) fn is_asked_for(head: &Parts) -> bool {
-    head.headers.get(UPGRADE).is_some_and(|protocol| protocol != "h2c")
+    head.headers.get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
         || (head.method == Method::CONNECT && head.headers.contains_key(SEC_WEBSOCKET_VERSION))
 }
 

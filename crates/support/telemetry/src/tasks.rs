@@ -33,6 +33,15 @@ pub fn spawn<T: Send + 'static>(
     tokio::spawn(essential(name, task))
 }
 
+/// Runs `work` on a thread that may block, and passes its panic on. None if the runtime is ending.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    let error = match tokio::task::spawn_blocking(work).await {
+        Ok(value) => return Some(value),
+        Err(error) => error,
+    };
+    std::panic::resume_unwind(error.try_into_panic().ok()?)
+}
+
 pub fn dead() -> Option<&'static str> {
     *DEAD.borrow()
 }

@@ -112,6 +112,7 @@ impl Model {
         let model = Arc::new(self);
         let weak = Arc::downgrade(&model);
         std::thread::spawn(move || {
+            let _essential = alse_telemetry::tasks::Essential("model training");
             while let Some(model) = weak.upgrade() {
                 let began = Instant::now();
                 model.catch_up();

@@ -11,10 +11,12 @@ mod principals;
 mod secrets;
 mod tls;
 
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use alse_telemetry::audit::{Entry, Line, Log, Rotation};
+use alse_telemetry::tasks;
 use anyhow::Context;
 use arc_swap::ArcSwap;
 use parking_lot::{Mutex, RwLock};
@@ -31,6 +33,7 @@ pub use self::tls::{Listener, handshake};
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
 const LOG_DENIALS_EVERY: Duration = Duration::from_secs(1);
+const FLUSH_WITHIN: Duration = Duration::from_secs(1);
 const AUDIT_ROTATION: Rotation = Rotation { bytes: 100 << 20, old_files: 5 };
 
 pub type AuditSink = Box<dyn Fn(&Entry) + Send + Sync>;
@@ -40,6 +43,7 @@ pub struct Security {
     loaded: ArcSwap<Loaded>,
     /// With what its files held when it was last loaded.
     options: Mutex<(SecurityOptions, Vec<Option<Vec<u8>>>)>,
+    log: Option<Log>,
     audit_sinks: RwLock<Vec<AuditSink>>,
     denials: IntCounter,
     denial_logged: Mutex<Option<Instant>>,
@@ -50,21 +54,20 @@ impl Security {
     pub fn start(options: SecurityOptions, registry: &Registry) -> anyhow::Result<Arc<Self>> {
         let (contents, loaded) = (options.contents(), options.load()?);
         identity::install(Arc::clone(&loaded.identity));
-        let mut audit_sinks: Vec<AuditSink> = Vec::new();
-        if let Some(path) = &options.audit {
+        let open = |path: &PathBuf| {
             let help = "Changes and denials not written to security.audit.";
             let lost = register_int_counter_with_registry!("alse_security_lines_lost_total", help, registry)?;
-            let log = Log::open(path.clone(), AUDIT_ROTATION, lost)
-                .with_context(|| format!("cannot open {}", path.display()))?;
-            audit_sinks.push(Box::new(move |entry| log.write(Line::now(entry.clone()))));
-        }
+            Log::open(path.clone(), AUDIT_ROTATION, lost).with_context(|| format!("cannot open {}", path.display()))
+        };
+        let log = options.audit.as_ref().map(open).transpose()?;
         let keys = Keys::at(options.state_keys.clone());
         keys.check()?;
         let security = Arc::new(Self {
             keys,
             loaded: ArcSwap::from_pointee(loaded),
             options: (options, contents).into(),
-            audit_sinks: audit_sinks.into(),
+            log,
+audit_sinks: RwLock::default(),
             denials: register_int_counter_with_registry!(
                 "alse_access_denied_total",
                 "Calls that were denied.",
@@ -72,7 +75,7 @@ impl Security {
             )?,
             denial_logged: Mutex::default(),
         });
-        tokio::spawn(watch_files(Arc::downgrade(&security)));
+        tasks::spawn("security reload", watch_files(Arc::downgrade(&security)));
         Ok(security)
     }
 
@@ -105,6 +108,13 @@ impl Security {
         self.audit(&Entry::Changed { by: by.to_owned(), what });
     }
 
+    /// For the end of the process.
+    pub async fn flush_audit(&self) {
+        if let Some(log) = &self.log {
+            log.flush((Instant::now() + FLUSH_WITHIN).into()).await;
+        }
+    }
+
     fn note_denial(&self, by: &str, route: &str, reason: &str) {
         self.denials.inc();
         let mut logged = self.denial_logged.lock();
@@ -116,6 +126,7 @@ impl Security {
     }
 
     fn audit(&self, entry: &Entry) {
+        self.log.iter().for_each(|log| log.write(Line::now(entry.clone())));
         self.audit_sinks.read().iter().for_each(|sink| sink(entry));
     }
 
@@ -143,8 +154,6 @@ async fn watch_files(weak: Weak<Security>) {
     loop {
         tokio::time::sleep(POLL_EVERY).await;
         let Some(security) = weak.upgrade() else { return };
-        if !security.options.lock().1.is_empty() {
-            let _ = tokio::task::spawn_blocking(move || security.reload_if_changed()).await;
-        }
+        tasks::blocking(move || security.reload_if_changed()).await;
     }
 }

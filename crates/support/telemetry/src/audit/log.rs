@@ -98,7 +98,7 @@ impl Log {
 
 impl Writer {
     fn run(self, lines: &Receiver<Box<Line>>, progress: &Progress) {
-        let mut lost_in_all = 0;
+        let (_essential, mut lost_in_all) = (crate::tasks::Essential("audit log"), 0);
         loop {
             let first = lines.recv_timeout(RETRY_EVERY);
             let is_last = matches!(first, Err(RecvTimeoutError::Disconnected));
