@@ -8,6 +8,7 @@ use anyhow::{Context, bail, ensure};
 use hyper_util::rt::TokioIo;
 use reqwest::{Client, ClientBuilder, RequestBuilder, StatusCode, Url};
 use rustls::pki_types::ServerName;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::net::{TcpStream, ToSocketAddrs};
 use tokio_rustls::TlsConnector;
@@ -28,6 +29,11 @@ pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 pub enum Alpn {
     Any,
     Http2,
+}
+
+#[derive(Deserialize)]
+struct Refusal {
+    error: String,
 }
 
 pub fn builder() -> ClientBuilder {
@@ -73,8 +79,9 @@ pub fn channel(url: &Url) -> anyhow::Result<Channel> {
 
 /// For a library that connects by itself. Unlike a [`channel`], it keeps the client certificate of this moment.
 pub fn endpoint(url: &Url) -> anyhow::Result<Endpoint> {
-    let endpoint =
-        Endpoint::from_shared(url.origin().ascii_serialization())?.http2_keep_alive_interval(PING_EVERY);
+    let endpoint = Endpoint::from_shared(url.origin().ascii_serialization())?
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(PING_EVERY);
     match url.host_str().filter(|_| url.scheme() == "https") {
         Some(host) => Ok(with_tls(endpoint, host.trim_matches(['[', ']']))?),
         None => Ok(endpoint),
@@ -106,8 +113,8 @@ pub async fn call<T: DeserializeOwned>(
     {
         return Ok(answer);
     }
-    match serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default()["error"].as_str() {
-        Some(error) => bail!("{error}"),
-        None => bail!("it answered {status}, and not as {what} does"),
+    match serde_json::from_slice(&body) {
+        Ok(Refusal { error }) => bail!("{error}"),
+        Err(_) => bail!("it answered {status}, and not as {what} does"),
     }
 }

@@ -14,8 +14,16 @@ use crate::client;
 /// Prometheus refuses more than 11,000 points in one query.
 const POINTS_A_QUERY: i64 = 10_000;
 const MAX_SERIES: usize = 100;
-const INSTANT_TIMEOUT: Duration = Duration::from_secs(10);
-const RANGE_TIMEOUT: Duration = Duration::from_mins(2);
+const INSTANT: Route = Route { path: "query", timeout: Duration::from_secs(10), max_values: 100_000 };
+/// It has room for the times and values of [`MAX_SERIES`] series, and their labels.
+const RANGE: Route = Route { path: "query_range", timeout: Duration::from_mins(2), max_values: 2_100_000 };
+
+struct Route {
+    path: &'static str,
+    timeout: Duration,
+    /// In the JSON of an answer. Each may take 30 times its own size when it is decoded.
+    max_values: usize,
+}
 
 #[derive(Clone)]
 pub struct Prometheus {
@@ -100,7 +108,7 @@ impl Prometheus {
     }
 
     async fn instant(&self, parameters: &[(&str, &str)]) -> anyhow::Result<Option<f64>> {
-        let point = match self.ask("query", parameters, INSTANT_TIMEOUT).await? {
+        let point = match self.ask(&INSTANT, parameters).await? {
             Data::Scalar(point) => Some(point),
             Data::Vector(series) => only(series)?.and_then(|series| series.value),
             Data::Matrix(_) => bail!("it gives a range of values: wrap it in rate() or avg_over_time()"),
@@ -124,7 +132,7 @@ impl Prometheus {
             let [start, end, step] =
                 [start, last.min(start + (POINTS_A_QUERY - 1) * step), step].map(|value| value.to_string());
             let parameters = [("query", query), ("start", &start), ("end", &end), ("step", &step)];
-            let Data::Matrix(parts) = self.ask("query_range", &parameters, RANGE_TIMEOUT).await? else {
+            let Data::Matrix(parts) = self.ask(&RANGE, &parameters).await? else {
                 bail!("it did not answer with a range");
             };
             for part in parts {
@@ -143,12 +151,16 @@ impl Prometheus {
         Ok(all)
     }
 
-    async fn ask(&self, route: &str, parameters: &[(&str, &str)], timeout: Duration) -> anyhow::Result<Data> {
+    async fn ask(&self, route: &Route, parameters: &[(&str, &str)]) -> anyhow::Result<Data> {
         let mut url = self.url.clone();
-        url.set_path(&format!("{}/api/v1/{route}", self.url.path().trim_end_matches('/')));
-        let (status, body) = client::fetch(self.client.get(url).query(parameters), timeout)
+        url.set_path(&format!("{}/api/v1/{}", self.url.path().trim_end_matches('/'), route.path));
+        let (status, body) = client::fetch(self.client.get(url).query(parameters), route.timeout)
             .await
             .context("cannot reach Prometheus")?;
+        ensure!(
+            body.iter().filter(|&&byte| matches!(byte, b',' | b'{')).count() <= route.max_values,
+            "it gives too many series to read: wrap it in sum() or max()"
+        );
         match serde_json::from_slice(&body) {
             Ok(Answer { error: Some(error), .. }) => bail!("Prometheus answered {status}: {error}"),
             Ok(Answer { data: Some(data), .. }) => Ok(data),
