@@ -28,16 +28,17 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 async fn a_bad_push_is_refused_with_its_cause() {
     let alse = gate("signal.jobs.target = 10\nsignal.depth = { metric = 'depth', target = 10 }").await;
     let good = json!({ "name": "depth", "gauge": { "dataPoints": [{ "asInt": "7", "timeUnixNano": "1" }] } });
-    let lopsided = json!({ "name": "depth", "histogram": { "dataPoints": [{ "explicitBounds": [1], "bucketCounts": ["1"] }] } });
-    let crowded = json!({ "name": "depth", "gauge": { "dataPoints": vec![json!({}); 10_001] } });
+    let wordy = json!({ "name": "depth", "gauge": { "dataPoints": [{ "asInt": "seven" }] } });
+    let crowded =
+        json!({ "name": "depth", "gauge": { "dataPoints": [{ "attributes": vec![json!({}); 100_000] }] } });
     let cases = [
         ("/v1/signals", JSON, "", br#"{"name":"job","value":1}"#.to_vec(), 400, r#"no pushed signal "job""#),
         ("/v1/signals", JSON, "", br#"{"name":"jobs","value":-1}"#.into(), 400, "value"),
         ("/v1/signals", JSON, "", br#"{"name":"jobs","value":"NaN"}"#.into(), 400, "value"),
         ("/v1/signals", JSON, "", vec![b' '; 20_000], 413, "limit"),
         ("/v1/contracts", JSON, "", br#"{"requests_per_second":1}"#.into(), 400, "ttl_ms"),
-        ("/v1/metrics", JSON, "", metrics(json!([good, lopsided])).into(), 400, "one more count"),
-        ("/v1/metrics", JSON, "", metrics(json!([crowded])).into(), 400, "over 10000 points"),
+        ("/v1/metrics", JSON, "", metrics(json!([good, wordy])).into(), 400, "asInt"),
+        ("/v1/metrics", JSON, "", metrics(json!([crowded])).into(), 400, "over 256 KiB"),
         ("/v1/metrics", JSON, "gzip", gzip(&vec![b' '; 5 << 20]), 413, "when unpacked"),
         ("/v1/metrics", JSON, "gzip", b"{}".into(), 400, "not gzip"),
         ("/v1/traces", PROTOBUF, "", vec![0xff; 9], 400, "decode"),

@@ -1,6 +1,7 @@
 //! Signals, contracts and traces, through the built binary.
 
 mod bad_input;
+mod otlp;
 mod sources;
 mod traces;
 
@@ -34,6 +35,23 @@ async fn the_worst_signal_binds_until_it_is_stale() {
     assert!(
         alse.logged("a signal is stale, and no longer counts").iter().any(|line| line["signal"] == "lag")
     );
+}
+
+#[tokio::test]
+async fn a_source_past_the_limit_counts_or_is_refused() {
+    let alse = gate("signal.jobs = { target = 10, stale_after = '1h' }").await;
+    let push = async |source: u32, value: u32| {
+        alse.client
+            .post("/v1/signals", json!({ "name": "jobs", "value": value, "source": source.to_string() }))
+            .await
+    };
+    for source in 0..1_000 {
+        assert_eq!(push(source, 2).await.status, 200);
+    }
+    let refused = push(1_000, 1).await;
+    assert!(refused.status == 400 && refused.text().contains("1,000"), "{refused:?}");
+    assert_eq!(push(1_001, 70).await.status, 200);
+    assert_eq!(reading(&alse, "jobs").await["value"], 70.0);
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! The signals that a gate fetches for itself.
 
-use alse_testkit::{Stub, eventually};
+use alse_testkit::{Raw, Stub, eventually};
+use tokio::net::TcpListener;
 
 use crate::{gate, reading};
 
@@ -18,6 +19,29 @@ async fn an_inference_servers_waiting_requests_are_scraped() {
     page.answer(200, "slots 8\n");
     let error = async || reading(&alse, "waiting").await["error"].to_string();
     eventually("the metric is missed", async || error().await.contains("no metric vllm:waiting")).await;
+}
+
+#[tokio::test]
+async fn a_query_looks_back_over_two_scrapes_a_minute_apart() {
+    for (setting, seconds) in [("", 150), (", stale_after = '3s'", 150), (", stale_after = '10min'", 600)] {
+        let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let source = format!("prometheus = 'http://{}', query = 'up'", server.local_addr().unwrap());
+        let _alse = gate(&format!("signal.up = {{ {source}, target = 1{setting} }}")).await;
+        let head = Raw(server.accept().await.unwrap().0).head().await;
+        assert!(head.contains(&format!("lookback_delta={seconds} ")), "{head}");
+    }
+}
+
+#[tokio::test]
+async fn an_answer_with_too_many_series_to_decode_is_an_error() {
+    let series = "{},".repeat(100_000);
+    let server =
+        Stub::start(200, &format!(r#"{{"data":{{"resultType":"vector","result":[{series}{{}}]}}}}"#)).await;
+    let alse =
+        gate(&format!("signal.up = {{ prometheus = '{}', query = 'up', target = 1 }}", server.url())).await;
+    let error = async || reading(&alse, "up").await["error"].to_string();
+    eventually("it is refused", async || error().await.contains("too many series")).await;
+    assert!(alse.metric(r#"alse_signal_errors_total{signal="up"}"#).await >= 1.0);
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! A decision's span joins its request's trace.
 
-use alse_testkit::{Backend, Daemon};
+use alse_testkit::{Backend, Daemon, eventually, free_port};
 use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{
     TraceService, TraceServiceServer,
 };
@@ -30,6 +30,16 @@ impl TraceService for Collector {
         scopes.flat_map(|scope| scope.spans).for_each(|span| self.0.send(json!(span)).unwrap());
         Ok(Response::new(Default::default()))
     }
+}
+
+#[tokio::test]
+async fn a_collector_that_is_away_is_logged() {
+    let config = format!("[gate]\ntarget_p95 = '1s'\ntraces = 'http://127.0.0.1:{}'", free_port());
+    let backend = Backend::start().await;
+    let alse = Daemon::start(ALSE, backend.address, &config).await;
+    alse.client.get_with("/", &[("traceparent", &format!("00-{TRACE}-{PARENT}-01"))]).await;
+    let warning = "the collector does not take spans, so they are being dropped";
+    eventually(warning, async || !alse.logged(warning).is_empty()).await;
 }
 
 #[tokio::test]

@@ -1,12 +1,13 @@
 //! The readers of files, pages and log lines.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use alse_import::Source;
 use alse_net::security::Keys;
 use alse_server::baseline;
 use alse_server::config::{Form, Options, ServerConfig, bundle};
-use alse_signals::Metric;
+use alse_signals::{Metric, Signal};
 use jiff::tz::TimeZone;
 
 /// An export is refused, or gives demand that the forecaster can take.
@@ -27,12 +28,22 @@ pub fn config(bytes: &[u8]) {
     let _ = Keys::default().open("state", bytes.into());
 }
 
-/// So are a page of metrics and a line of nginx's log.
+/// So are a page of metrics, an OTLP push and a line of nginx's log.
 pub fn signals(bytes: &[u8]) {
     let labels = BTreeMap::from([("model".into(), "a".into())]);
     for (labels, over) in [(labels, None), (BTreeMap::new(), Some("size".into()))] {
         let metric = Metric { name: "queue".into(), labels, over };
-        let _ = alse_signals::points_on_page(&String::from_utf8_lossy(bytes), &metric);
+        let _ = alse_signals::points_on_page(bytes, &metric);
+        let signal = Signal {
+            name: "queue".into(),
+            source: alse_signals::Source::Otlp(metric),
+            target: 1.0,
+            quantile: 0.95,
+            stale_after: Duration::MAX,
+            follows_interval: false,
+            is_latency: false,
+        };
+        alse_signals::is_push_of_metrics(bytes, &[signal]);
     }
     alse_adapters::gateways::log_entry(bytes);
 }

@@ -7,16 +7,22 @@ use alse_net::api::{Invalid, Rejection, grpc_routes, read};
 use alse_net::security::{Caller, Denied};
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
+use axum::middleware::{Next, from_fn};
+use axum::response::IntoResponse;
 use axum::routing::post;
 use axum::{Extension, Json, Router};
 use futures_util::stream::{BoxStream, StreamExt};
+use http::StatusCode;
+use tokio::time::timeout;
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::errors::Rejected;
 use crate::proto::signals_server::{self, SignalsServer};
 use crate::proto::{Accepted, Contract, Ratio, Reading, Traffic};
 use crate::{Signals, Source, series};
 
 const MAX_CALL_BYTES: usize = 16 << 10;
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ID_BYTES: usize = 256;
 const MAX_CONTRACT_MS: u32 = 86_400_000;
 
@@ -34,25 +40,35 @@ pub(crate) fn routes(signals: &Signals) -> Router {
             }),
         )
         .layer(DefaultBodyLimit::max(MAX_CALL_BYTES))
+        .layer(from_fn(with_deadline))
         .with_state(signals.clone())
         .merge(grpc_routes(SignalsServer::new(signals.clone()).max_decoding_message_size(MAX_CALL_BYTES)))
 }
 
-/// Whoever may send a signal can shed a service's traffic.
 pub(crate) async fn admit(
     State(signals): State<Signals>,
     Extension(caller): Extension<Caller>,
     request: axum::extract::Request,
 ) -> Result<axum::extract::Request, Denied> {
-    match caller.anonymous_address {
-        Some(address) if !signals.listens_to(address) => {
-            Err(Denied("signals are taken only from loopback, signal_networks and principals".into()))
-        }
-        _ => Ok(request),
-    }
+    signals.admit(&caller).map(|()| request)
+}
+
+async fn with_deadline(request: axum::extract::Request, next: Next) -> axum::response::Response {
+    let too_slow = (StatusCode::REQUEST_TIMEOUT, Invalid("the call took over 10 s to arrive".into()));
+    timeout(CALL_TIMEOUT, next.run(request)).await.map_err(|_| too_slow).into_response()
 }
 
 impl Signals {
+    /// Whoever may send a signal can shed a service's traffic.
+    pub(crate) fn admit(&self, caller: &Caller) -> Result<(), Denied> {
+        match caller.anonymous_address {
+            Some(address) if !self.listens_to(address) => {
+                Err(Denied("signals are taken only from loopback, signal_networks and principals".into()))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn take(&self, Reading { name, value, source }: &Reading) -> Result<(), Invalid> {
         let settings = self.0.settings.load();
         let pushed = || {
@@ -72,8 +88,10 @@ impl Signals {
             .filter(|value| value.is_finite() && *value >= 0.0)
             .ok_or_else(|| Invalid("value: expected a number of 0 or more".into()))?;
         let series = self.0.gate.key(source.as_deref().unwrap_or_default().as_bytes()).unwrap_or_default();
-        self.0.cache.report(self.0.gate.now(), name, series::Reading::Value { series, value });
-        Ok(())
+        match self.0.cache.report(self.0.gate.now(), name, series::Reading::Value { series, value }) {
+            Rejected { count: 0, .. } => Ok(()),
+            Rejected { reason, .. } => Err(Invalid(format!("source: {reason}, none with a lower value"))),
+        }
     }
 
     fn bind_for(&self, caller: &Caller, contract: &Contract) -> Result<(), Rejection> {

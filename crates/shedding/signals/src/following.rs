@@ -59,7 +59,9 @@ async fn exchange(
         let (counts, seconds) = (gate.take_traffic(), (gate.now() - since).as_secs_f64());
         let [offered, admitted, unwatched] =
             [counts.offered, counts.admitted, counts.unwatched].map(|count| count.max(0.0) / seconds);
-        reports.send(Traffic { offered, admitted, unwatched }).await?;
+        timeout(TIMEOUT, reports.send(Traffic { offered, admitted, unwatched }))
+            .await
+            .context("it does not read")??;
         let ratio = timeout(TIMEOUT, ratios.message()).await.context("no answer")??.context("it hung up")?;
         if !std::mem::replace(was_connected, true) {
             info!(host = leader.host_str(), "the gate that this one follows is back");

@@ -3,10 +3,15 @@
 
 mod api;
 mod cache;
+mod divisors;
+mod entry;
+mod errors;
 mod followers;
 mod following;
 mod otlp;
+mod point;
 mod rate_loop;
+mod samples;
 mod series;
 mod settings;
 mod sources;
@@ -30,6 +35,7 @@ use tokio::task::JoinSet;
 
 use self::cache::SignalCache;
 use self::followers::Followers;
+pub use self::otlp::is_push_of_metrics;
 use self::rate_loop::RateLoop;
 pub use self::settings::{Container, Metric, Resource, Runtime, Settings, Signal, Source};
 pub use self::sources::scrape::points as points_on_page;
@@ -44,6 +50,7 @@ struct Shared {
     security: Arc<Security>,
     settings: ArcSwap<Settings>,
     cache: SignalCache,
+    receiver: otlp::Receiver,
     followers: Followers,
     rate_loop: Mutex<RateLoop>,
     tasks: Mutex<JoinSet<()>>,
@@ -57,8 +64,10 @@ impl Signals {
         security: Arc<Security>,
         registry: &Registry,
     ) -> anyhow::Result<Self> {
+        let cache = SignalCache::new(registry)?;
         let signals = Self(Arc::new(Shared {
-            cache: SignalCache::new(registry)?,
+            receiver: otlp::Receiver::new(cache.errors_of("")),
+            cache,
             rate_loop: RateLoop::new(&settings).into(),
             settings: ArcSwap::from_pointee(settings.clone()),
             followers: Followers::default(),
@@ -104,8 +113,8 @@ impl Signals {
 
     pub fn routes(&self) -> Router {
         api::routes(self)
-            .merge(otlp::routes(self))
             .route_layer(map_request_with_state(self.clone(), api::admit))
+            .merge(otlp::routes(self))
     }
 
     pub fn status(&self) -> Value {

@@ -8,6 +8,11 @@ use alse_shed::rate_control;
 use ipnet::IpNet;
 use reqwest::Url;
 
+/// How often OpenTelemetry's SDKs export and Prometheus scrapes, unless they are told otherwise.
+pub(crate) const USUAL_INTERVAL: Duration = Duration::from_mins(1);
+/// A value lasts through one lost export, and the next being late.
+pub(crate) const INTERVALS_TO_LIVE: f64 = 2.5;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub signals: Vec<Signal>,
@@ -28,8 +33,21 @@ pub struct Signal {
     /// Of a signal that comes as a distribution.
     pub quantile: f64,
     pub stale_after: Duration,
+    /// A series that comes too seldom for `stale_after` is given longer.
+    pub follows_interval: bool,
     /// It is the latency of the requests that pass this gate.
     pub is_latency: bool,
+}
+
+impl Signal {
+    /// How long a value counts, given how often its series has been coming, if that is known.
+    pub(crate) fn lifetime(&self, interval: Option<Duration>) -> Duration {
+        let interval = interval.unwrap_or(USUAL_INTERVAL).min(USUAL_INTERVAL);
+        match self.follows_interval {
+            true => self.stale_after.max(interval.mul_f64(INTERVALS_TO_LIVE)),
+            false => self.stale_after,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

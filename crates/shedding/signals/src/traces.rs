@@ -1,5 +1,6 @@
 //! Exports a span for each decision, in the trace that the request came with.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use alse_gate::{Arrival, Gate};
@@ -9,14 +10,24 @@ use opentelemetry::propagation::{Extractor, TextMapPropagator};
 use opentelemetry::trace::{Span, TraceContextExt, Tracer, TracerProvider};
 use opentelemetry_otlp::{SpanExporter, WithTonicConfig};
 use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use opentelemetry_sdk::trace::SdkTracerProvider;
+use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData};
 use reqwest::Url;
+use tracing::{info, warn};
 
 const MAX_TEXT_BYTES: usize = 256;
+const EXPORT_WITHIN: Duration = Duration::from_secs(10);
 const FLUSH_WITHIN: Duration = Duration::from_secs(2);
 
 pub struct Traces(SdkTracerProvider);
+
+/// The SDK drops an export's error. No request waits for a span or depends on one, so the log alone is told.
+#[derive(Debug)]
+struct Logged {
+    exporter: SpanExporter,
+    is_failing: AtomicBool,
+}
 
 struct Headers<'a>(&'a HeaderMap);
 
@@ -26,7 +37,12 @@ impl Traces {
         let exporter = SpanExporter::builder()
             .with_tonic()
             .with_channel(alse_net::client::channel(collector)?)
+            .with_interceptor(|mut export: tonic::Request<()>| {
+                export.set_timeout(EXPORT_WITHIN);
+                Ok(export)
+            })
             .build()?;
+        let exporter = Logged { exporter, is_failing: AtomicBool::new(false) };
         let resource = Resource::builder().with_service_name("alse").build();
         let provider =
             SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource).build();
@@ -53,7 +69,28 @@ impl Traces {
 
     pub async fn flush(&self) {
         let provider = self.0.clone();
-        let _ = tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(FLUSH_WITHIN)).await;
+        let flushing = tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(FLUSH_WITHIN));
+        if let Err(error) = async { anyhow::Ok(flushing.await??) }.await {
+            warn!(%error, "the last spans were not exported");
+        }
+    }
+}
+
+impl opentelemetry_sdk::trace::SpanExporter for Logged {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let outcome = self.exporter.export(batch).await;
+        match (&outcome, self.is_failing.swap(outcome.is_err(), Ordering::Relaxed)) {
+            (Err(error), false) => {
+                warn!(%error, "the collector does not take spans, so they are being dropped")
+            }
+            (Ok(()), true) => info!("the collector takes spans again"),
+            _ => {}
+        }
+        outcome
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.exporter.set_resource(resource);
     }
 }
 

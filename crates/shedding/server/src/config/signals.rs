@@ -111,9 +111,11 @@ impl SignalOptions {
             stale_after >= 2 * tick,
             "stale_after must be at least two ticks, or the signal would come and go"
         );
+        let (is_default, source) = (self.stale_after.is_none(), self.source()?);
         Ok(Signal {
             name,
-            source: self.source()?,
+            follows_interval: is_default && matches!(source, Source::Otlp(_)),
+            source,
             target,
             quantile: gate.percentile.quantile(),
             stale_after,

@@ -1,136 +1,190 @@
-//! Receives OTLP spans and metrics, over gRPC and over HTTP as protobuf or JSON.
+//! Receives OTLP spans and metrics, within a fixed amount of memory however many senders push at once.
 
+mod encoded;
+mod messages;
 mod metrics;
+mod points;
 mod spans;
+mod transport;
 
-use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
 
-use alse_net::api::{Invalid, grpc_routes, read};
-use axum::Router;
-use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, State};
-use axum::response::IntoResponse;
+use alse_net::api::Invalid;
+use alse_net::security::{Caller, Denied};
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::Response;
 use axum::routing::post;
-use flate2::read::MultiGzDecoder;
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, StatusCode};
-use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_server::{
-    MetricsService, MetricsServiceServer,
-};
-use opentelemetry_proto::tonic::collector::metrics::v1::{
-    ExportMetricsServiceRequest, ExportMetricsServiceResponse,
-};
-use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{
-    TraceService, TraceServiceServer,
-};
-use opentelemetry_proto::tonic::collector::trace::v1::{
-    ExportTraceServiceRequest, ExportTraceServiceResponse,
-};
-use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value};
-use prost::Message;
-use serde::de::DeserializeOwned;
-use tonic::codec::CompressionEncoding::Gzip;
-use tonic::{Request, Response, Status};
+use axum::{Extension, Router};
+use futures_util::StreamExt;
+use http::StatusCode;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+use tracing::warn;
 
-use crate::Signals;
+use self::encoded::Encoded;
+use self::transport::{GRPC_PREFIX_BYTES, MAX_PUSH_BYTES, Refusal, Transport};
+use crate::errors::{Errors, Rejected};
+use crate::{Signal, Signals};
 
-/// As sent, and unpacked.
-const MAX_PUSH_BYTES: usize = 4 << 20;
-const PROTOBUF: &str = "application/x-protobuf";
-const JSON: &str = "application/json";
+/// Of all the pushes that are arriving or waiting.
+const MAX_BUFFERED_BYTES: usize = 16 << 20;
+/// A push is kept in blocks of about this size. Buffers that doubled up to megabytes would fragment the heap.
+const BLOCK_BYTES: usize = 32 << 10;
+const MAX_DECODING: usize = 2;
+/// For a push to arrive, and again for its turn to be decoded. Exporters give up after this long by default.
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Receiver {
+    buffered: Arc<Semaphore>,
+    decoding: Arc<Semaphore>,
+    refusals: Mutex<Errors>,
+}
+
+#[derive(Clone, Copy)]
+struct Service {
+    http_path: &'static str,
+    grpc_path: &'static str,
+    rejected: &'static str,
+    take: fn(&Signals, Encoded) -> Result<Rejected, Invalid>,
+}
+
+const SERVICES: [Service; 2] = [
+    Service {
+        http_path: "/v1/traces",
+        grpc_path: "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
+        rejected: "rejectedSpans",
+        take: Signals::take_spans,
+    },
+    Service {
+        http_path: "/v1/metrics",
+        grpc_path: "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
+        rejected: "rejectedDataPoints",
+        take: Signals::take_metrics,
+    },
+];
 
 pub(crate) fn routes(signals: &Signals) -> Router {
-    let traces = TraceServiceServer::new(signals.clone())
-        .accept_compressed(Gzip)
-        .max_decoding_message_size(MAX_PUSH_BYTES);
-    let metrics = MetricsServiceServer::new(signals.clone())
-        .accept_compressed(Gzip)
-        .max_decoding_message_size(MAX_PUSH_BYTES);
-    Router::new()
-        .route(
-            "/v1/traces",
-            post(|State(signals), headers, body| over_http(signals, headers, body, Signals::take_spans)),
-        )
-        .route(
-            "/v1/metrics",
-            post(|State(signals), headers, body| over_http(signals, headers, body, Signals::take_metrics)),
-        )
-        .layer(DefaultBodyLimit::max(MAX_PUSH_BYTES))
-        .with_state(signals.clone())
-        .merge(grpc_routes(traces))
-        .merge(grpc_routes(metrics))
+    let routes = SERVICES.into_iter().fold(Router::new(), |routes, service| {
+        let handler =
+            post(move |State(signals), Extension(caller), push| answer(signals, service, caller, push));
+        routes.route(service.http_path, handler.clone()).route(service.grpc_path, handler)
+    });
+    routes.with_state(signals.clone())
 }
 
-async fn over_http<T: Message + Default + DeserializeOwned + 'static>(
-    signals: Signals,
-    headers: HeaderMap,
-    body: Bytes,
-    take: fn(&Signals, &T) -> Result<(), Invalid>,
-) -> axum::response::Response {
-    let receive = move || {
-        let header = |name| {
-            headers.get(name).and_then(|value| value.to_str().ok()?.split(';').next()).unwrap_or_default()
-        };
-        let unsupported = |complaint| Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, Invalid(complaint)));
-        let malformed = |error| (StatusCode::BAD_REQUEST, error);
-        let body = match header(CONTENT_ENCODING) {
-            "" | "identity" => body,
-            "gzip" => unpack(&body)?.into(),
-            other => return unsupported(format!("content-encoding: expected gzip, not {other:?}")),
-        };
-        let (push, answer) = match header(CONTENT_TYPE) {
-            PROTOBUF => (T::decode(body).map_err(|error| Invalid(error.to_string())), (PROTOBUF, "")),
-            JSON => (read(&body), (JSON, "{}")),
-            other => {
-                return unsupported(format!("content-type: expected {PROTOBUF} or {JSON}, not {other:?}"));
-            }
-        };
-        push.and_then(|push| take(&signals, &push))
-            .map(|()| ([(CONTENT_TYPE, answer.0)], answer.1))
-            .map_err(malformed)
+/// Reads `bytes` as a push of metrics in each encoding, and says whether either is valid. It is for fuzzing.
+pub fn is_push_of_metrics(bytes: &[u8], signals: &[Signal]) -> bool {
+    [Encoded::Protobuf(bytes), Encoded::Json(bytes)]
+        .into_iter()
+        .any(|push| metrics::Selection::of(push, signals).is_ok())
+}
+
+async fn answer(signals: Signals, service: Service, caller: Caller, push: Request) -> Response {
+    let transport = match push.uri().path() == service.grpc_path {
+        true => Ok(Transport::Grpc),
+        false => Transport::over_http(push.headers()),
     };
-    // Megabytes take long enough to hold decisions up.
-    tokio::task::spawn_blocking(receive).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response()
-}
-
-fn unpack(packed: &[u8]) -> Result<Vec<u8>, (StatusCode, Invalid)> {
-    let mut bytes = Vec::new();
-    match MultiGzDecoder::new(packed).take(MAX_PUSH_BYTES as u64 + 1).read_to_end(&mut bytes) {
-        Ok(..=MAX_PUSH_BYTES) => Ok(bytes),
-        Ok(_) => Err((StatusCode::PAYLOAD_TOO_LARGE, Invalid("over 4 MiB when unpacked".into()))),
-        Err(error) => Err((StatusCode::BAD_REQUEST, Invalid(format!("not gzip: {error}")))),
+    let reply = *transport.as_ref().unwrap_or(&Transport::Json);
+    if let Err(Denied(reason)) = signals.admit(&caller) {
+        let mut response = reply.refuse(Refusal::new(StatusCode::FORBIDDEN, &reason));
+        // By this, access control counts and logs it.
+        response.extensions_mut().insert(Denied(reason));
+        return response;
+    }
+    match async { receive(&signals, service, transport?, push).await }.await {
+        Ok(rejected) => reply.accept(rejected, service.rejected),
+        Err(refusal) => {
+            if signals.0.receiver.refusals.lock().count(signals.0.gate.now(), 1, &refusal.message) {
+                warn!(status = refusal.status.as_u16(), reason = refusal.message, "an OTLP push was refused");
+            }
+            reply.refuse(refusal)
+        }
     }
 }
 
-#[tonic::async_trait]
-impl TraceService for Signals {
-    async fn export(
+async fn receive(
+    signals: &Signals,
+    service: Service,
+    transport: Transport,
+    push: Request,
+) -> Result<Rejected, Refusal> {
+    let (receiver, signals, (head, body)) = (&signals.0.receiver, signals.clone(), push.into_parts());
+    let limit = MAX_PUSH_BYTES + if transport == Transport::Grpc { GRPC_PREFIX_BYTES } else { 0 };
+    let too_slow = |_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the push took over 10 s to arrive");
+    let (body, room) = timeout(TIMEOUT, receiver.buffer(body, limit)).await.map_err(too_slow)??;
+    let turn = timeout(TIMEOUT, Arc::clone(&receiver.decoding).acquire_owned()).await.map_err(|_| busy())?;
+    // Megabytes take long enough to hold decisions up. The work goes on if the sender leaves, so it keeps the permits.
+    let decoding = tokio::task::spawn_blocking(move || {
+        let _permits = (room, turn);
+        let message = transport.unwrap(&head.headers, body.concat().into())?;
+        let push =
+            if transport == Transport::Json { Encoded::Json(&message) } else { Encoded::Protobuf(&message) };
+        Ok((service.take)(&signals, push)?)
+    });
+    decoding.await.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
+}
+
+impl Receiver {
+    pub fn new(refusals: Errors) -> Self {
+        let [buffered, decoding] = [MAX_BUFFERED_BYTES, MAX_DECODING].map(Semaphore::new).map(Arc::new);
+        Self { buffered, decoding, refusals: refusals.into() }
+    }
+
+    /// Room is taken as bytes come, so a stalled push holds only what it has sent.
+    async fn buffer(
         &self,
-        push: Request<ExportTraceServiceRequest>,
-    ) -> Result<Response<ExportTraceServiceResponse>, Status> {
-        Ok(self.take_spans(push.get_ref()).map(|()| Response::new(Default::default()))?)
+        body: Body,
+        limit: usize,
+    ) -> Result<(Vec<Vec<u8>>, OwnedSemaphorePermit), Refusal> {
+        let room = |bytes: usize| Arc::clone(&self.buffered).try_acquire_many_owned(bytes as u32).ok();
+        let (mut chunks, mut size, mut kept) =
+            (body.into_data_stream(), 0, room(0).map(|room| (Vec::<Vec<u8>>::new(), room)));
+        while let Some(chunk) = chunks.next().await {
+            let chunk = chunk.map_err(|error| Invalid(format!("the push was cut off: {error}")))?;
+            size += chunk.len();
+            if size > limit {
+                return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "over the limit of 4 MiB"));
+            }
+            // A push with no room is still read to its end, or its sender might never see that it should retry.
+            kept = kept.and_then(|(mut blocks, mut held)| {
+                held.merge(room(chunk.len())?);
+                for part in chunk.chunks(BLOCK_BYTES) {
+                    match blocks.last_mut().filter(|last| last.len() + part.len() <= BLOCK_BYTES) {
+                        Some(last) => last.extend_from_slice(part),
+                        None => blocks.push(part.to_vec()),
+                    }
+                }
+                Some((blocks, held))
+            });
+        }
+        kept.ok_or_else(busy)
     }
 }
 
-#[tonic::async_trait]
-impl MetricsService for Signals {
-    async fn export(
-        &self,
-        push: Request<ExportMetricsServiceRequest>,
-    ) -> Result<Response<ExportMetricsServiceResponse>, Status> {
-        Ok(self.take_metrics(push.get_ref()).map(|()| Response::new(Default::default()))?)
-    }
+fn busy() -> Refusal {
+    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "too many pushes at once: send it again")
 }
 
-fn has(attributes: &[KeyValue], key: &str, wanted: &str) -> bool {
-    let mut values = attributes
-        .iter()
-        .filter(|pair| pair.key == key)
-        .filter_map(|pair| pair.value.as_ref()?.value.as_ref());
-    values.any(|value| match value {
-        any_value::Value::StringValue(text) => text == wanted,
-        any_value::Value::IntValue(number) => wanted.parse() == Ok(*number),
-        any_value::Value::BoolValue(flag) => wanted.parse() == Ok(*flag),
-        _ => false,
-    })
+#[cfg(test)]
+mod tests {
+    use prometheus::IntCounter;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_push_with_no_room_is_told_to_retry_until_another_has_been_decoded() {
+        let receiver = Receiver::new(Errors::new(IntCounter::new("errors", "Errors.").unwrap()));
+        let push = async || receiver.buffer(vec![0; MAX_PUSH_BYTES].into(), MAX_PUSH_BYTES).await;
+        let mut waiting = Vec::new();
+        for _ in 0..4 {
+            waiting.push(push().await.ok().unwrap());
+        }
+        let answer = Transport::Protobuf.refuse(push().await.err().unwrap());
+        assert!(answer.status() == 503 && answer.headers().contains_key("retry-after"));
+        waiting.pop();
+        assert!(push().await.is_ok());
+    }
 }

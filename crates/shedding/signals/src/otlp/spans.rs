@@ -1,45 +1,66 @@
 //! A service's latency, from its spans.
 
 use alse_net::api::Invalid;
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
-use opentelemetry_proto::tonic::trace::v1::{Span, span::SpanKind};
+use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 
-use super::has;
+use super::encoded::Encoded;
+use super::messages::{self, Span};
+use crate::errors::Rejected;
+use crate::samples::Samples;
 use crate::series::Reading;
 use crate::{Signals, Source};
 
 impl Signals {
     /// On an error nothing has changed.
-    pub(super) fn take_spans(&self, push: &ExportTraceServiceRequest) -> Result<(), Invalid> {
-        let (settings, mut readings) = (self.0.settings.load(), Vec::new());
-        for signal in &settings.signals {
-            let Source::Spans { service } = &signal.source else { continue };
-            let batches = push.resource_spans.iter().filter(|batch| {
-                batch.resource.iter().any(|origin| has(&origin.attributes, "service.name", service))
-            });
-            let spans = batches.flat_map(|batch| &batch.scope_spans).flat_map(|scope| &scope.spans);
-            readings.push((
-                &signal.name,
-                spans.filter(|span| is_a_request(span)).map(sample).collect::<Result<_, _>>()?,
-            ));
-        }
-        readings.into_iter().for_each(|(name, samples)| {
-            self.0.cache.report(self.0.gate.now(), name, Reading::Samples(samples))
+    pub(super) fn take_spans(&self, push: Encoded) -> Result<Rejected, Invalid> {
+        let (settings, mut rejected) = (self.0.settings.load_full(), Rejected::default());
+        let signals = settings.signals.iter().filter_map(|signal| {
+            let Source::Spans { service } = &signal.source else { return None };
+            Some((&signal.name, service, Samples::default(), Rejected::default()))
         });
-        Ok(())
+        let mut signals: Vec<_> = signals.collect();
+        for batch in push.list((1, "resourceSpans")) {
+            let batch = batch?;
+            let resource = messages::resource(batch)?;
+            let mut wanting: Vec<_> =
+                signals.iter_mut().filter(|(_, service, ..)| resource.has("service.name", service)).collect();
+            if wanting.is_empty() {
+                continue;
+            }
+            each_request(batch, |span| {
+                let reason = || format!("the span {:?} has no start, or ends before it", span.name);
+                let seconds = seconds(span);
+                rejected.add(seconds.is_none().into(), reason);
+                for (_, _, samples, rejected) in &mut wanting {
+                    match seconds {
+                        Some(seconds) => samples.add(seconds, 1.0),
+                        None => rejected.add(1, reason),
+                    }
+                }
+            })?;
+        }
+        let (cache, now) = (&self.0.cache, self.0.gate.now());
+        for (name, _, samples, rejected) in signals {
+            cache.report(now, name, Reading::Samples(samples));
+            cache.reject(now, name, &rejected);
+        }
+        Ok(rejected)
     }
 }
 
-fn is_a_request(span: &Span) -> bool {
-    matches!(span.kind(), SpanKind::Server | SpanKind::Consumer)
+fn each_request(batch: Encoded, mut take: impl FnMut(&Span)) -> Result<(), Invalid> {
+    for group in batch.list((2, "scopeSpans")) {
+        for span in group?.list((2, "spans")) {
+            let span: Span = span?.scalars()?;
+            if matches!(span.kind.try_into(), Ok(SpanKind::Server | SpanKind::Consumer)) {
+                take(&span);
+            }
+        }
+    }
+    Ok(())
 }
 
-fn sample(span: &Span) -> Result<(f64, f64), Invalid> {
-    let nanos = span
-        .end_time_unix_nano
-        .checked_sub(span.start_time_unix_nano)
-        .filter(|_| span.start_time_unix_nano > 0);
-    nanos
-        .map(|nanos| (nanos as f64 / 1e9, 1.0))
-        .ok_or_else(|| Invalid(format!("the span {:?} has no start, or ends before it", span.name)))
+fn seconds(span: &Span) -> Option<f64> {
+    let nanos = span.end_time_unix_nano.checked_sub(span.start_time_unix_nano)?;
+    (span.start_time_unix_nano > 0).then(|| nanos as f64 / 1e9)
 }

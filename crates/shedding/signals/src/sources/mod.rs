@@ -10,11 +10,13 @@ use alse_net::client;
 use alse_net::promql::Prometheus;
 use anyhow::{Context, ensure};
 use reqwest::{Client, Url};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 use tonic_health::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::series::Reading;
+use crate::settings::{INTERVALS_TO_LIVE, USUAL_INTERVAL};
 use crate::{Signal, Signals, Source};
 
 /// A probe that fails counts as this many times its target, and is given no longer.
@@ -30,7 +32,11 @@ pub(crate) async fn poll(signals: Signals, signal: Signal, tick: Duration) {
         ticks.tick().await;
         let deadline = poller.signal.stale_after;
         if let Err(error) = timeout(deadline, poller.read(tick)).await.context("no answer").flatten() {
-            poller.signals.0.cache.fail(&poller.signal.name, format!("{error:#}"));
+            poller.signals.0.cache.fail(
+                poller.signals.0.gate.now(),
+                &poller.signal.name,
+                format!("{error:#}"),
+            );
         }
     }
 }
@@ -46,7 +52,8 @@ struct Poller {
 impl Poller {
     async fn read(&mut self, tick: Duration) -> anyhow::Result<()> {
         let (gate, cache, name) = (&self.signals.0.gate, &self.signals.0.cache, &self.signal.name);
-        let report = |value| cache.report(gate.now(), name, Reading::Value { series: 0, value });
+        // The cache itself counts and logs what it rejects, and there is no sender to tell.
+        let report = |value| drop(cache.report(gate.now(), name, Reading::Value { series: 0, value }));
         let mut client =
             || anyhow::Ok(self.client.insert(self.client.clone().map_or_else(client::client, Ok)?).clone());
         let longest = Duration::from_secs_f64(FAILED_PROBE * self.signal.target.min(1e6));
@@ -65,9 +72,10 @@ impl Poller {
                 probed(timeout(longest, probe_grpc(url)).await.context("no answer").flatten(), since)?
             }
             Source::Query { prometheus, query } => {
-                let value = Prometheus::with(client()?, prometheus.clone())
-                    .no_older_than(query, self.signal.stale_after)
-                    .await;
+                // A lookback shorter than the scrape interval would find nothing for most of each interval.
+                let lookback = self.signal.stale_after.max(USUAL_INTERVAL.mul_f64(INTERVALS_TO_LIVE));
+                let value =
+                    Prometheus::with(client()?, prometheus.clone()).no_older_than(query, lookback).await;
                 report(
                     value
                         .and_then(|value| value.context("it gives no number"))
@@ -78,11 +86,10 @@ impl Poller {
                 let (status, text) =
                     client::fetch(client()?.get(page.clone()), self.signal.stale_after).await?;
                 ensure!(status.is_success(), "the page answered {status}");
-                cache.report_points(
-                    gate.now(),
-                    name,
-                    scrape::points(&String::from_utf8_lossy(&text), metric)?,
-                );
+                let (arrived, metric) = (gate.now(), metric.clone());
+                // Megabytes take long enough to hold decisions up.
+                let points = spawn_blocking(move || scrape::points(&text, &metric)).await??;
+                cache.report_points(arrived, name, &points);
             }
             Source::Pushed | Source::Otlp(_) | Source::Spans { .. } => {}
         }
