@@ -13,6 +13,11 @@ pub fn trials() -> Vec<Trial> {
         trial_with(&["python3"], "the_python_example_is_served_and_then_shed", python),
         trial_with(&["grpcurl"], "a_grpc_client_finds_and_calls_the_api_by_reflection", grpc),
         trial_with(&["nats-server"], "events_come_from_nats_before_and_after_it_restarts", nats),
+        trial_with(
+            &["nats-server"],
+            "the_nats_bus_is_up_only_while_its_subscription_is_allowed",
+            nats_denial,
+        ),
     ]
 }
 
@@ -51,6 +56,29 @@ async fn grpc() {
         assert_eq!(json(call(method, json!({ "lease_id": lease })))["wasOpen"], true);
     }
     assert_fails_naming(&call("ShouldShed", json!({})), &["InvalidArgument", "request_id"]);
+}
+
+async fn nats_denial() {
+    let mut nats = Server::new("nats-server --addr 127.0.0.1 --port {port} --config nats.conf");
+    let config = |allowed: &str| {
+        let user =
+            json!({ "user": "gate@eu", "password": "p/w:100%", "permissions": { "subscribe": allowed } });
+        format!("authorization {{ users = [{user}] }}\n")
+    };
+    nats.write("nats.conf", &config("other"));
+    nats.start().await;
+    let bus = format!("nats = 'nats://gate%40eu:p%2Fw%3A100%25@{}'", nats.address);
+    let alse = Daemon::deciding(ALSE, &format!("target_p95 = '10min'\n{bus}")).await;
+    let is_denied =
+        async || json!(alse.logged("cannot subscribe to NATS")).to_string().contains("Permissions Violation");
+    eventually("the denial is logged", is_denied).await;
+    assert_eq!(alse.metric("alse_event_bus_up").await, 0.0);
+
+    for (allowed, is_up) in [("alse.events", 1.0), ("other", 0.0)] {
+        nats.write("nats.conf", &config(allowed));
+        nats.signal("HUP");
+        eventually(allowed, async || alse.metric("alse_event_bus_up").await == is_up).await;
+    }
 }
 
 async fn nats() {
