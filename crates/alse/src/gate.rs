@@ -13,7 +13,10 @@ pub fn run(form: Form, file: Option<PathBuf>, flags: Options) -> anyhow::Result<
         let Instance { server, statuses, serving } =
             Instance::start(form, file, flags, Registry::new(), draining)?;
         if let Some((statuses, name)) = statuses {
-            alse_telemetry::tasks::spawn("dashboard", alse_autoscaler::watch_gate(statuses, name, Arc::new(move || server.demand())));
+            alse_telemetry::tasks::spawn(
+                "dashboard",
+                alse_autoscaler::watch_gate(statuses, name, Arc::new(move || server.demand())),
+            );
         }
         Ok(serving.await?)
     })

@@ -87,22 +87,31 @@ impl Daemon {
             services: tasks,
         };
         if let Some(listener) = admin {
-            alse_telemetry::tasks::spawn("admin listener", daemon.admin_of(&local_proxies).serve(listener, Arc::clone(&security)));
+            alse_telemetry::tasks::spawn(
+                "admin listener",
+                daemon.admin_of(&local_proxies).serve(listener, Arc::clone(&security)),
+            );
         }
         if let Some(listener) = keda {
-            alse_telemetry::tasks::spawn("KEDA listener", serve(
-                keda::routes(daemon.statuses.clone()),
-                listener,
-                Listener::Keda,
-                Arc::clone(&security),
-                CancellationToken::new(),
-            ));
+            alse_telemetry::tasks::spawn(
+                "KEDA listener",
+                serve(
+                    keda::routes(daemon.statuses.clone()),
+                    listener,
+                    Listener::Keda,
+                    Arc::clone(&security),
+                    CancellationToken::new(),
+                ),
+            );
         }
         for LocalProxy { name, server, listeners, .. } in local_proxies {
             let [listen, gate_listen] = listeners.logged();
             info!(service = name, listen, gate_listen, "listening");
             daemon.listens.extend(listeners.proxy.as_ref().map(TcpListener::local_addr).transpose()?);
-            daemon.proxies.spawn(alse_telemetry::tasks::essential("proxy", server.serve(listeners, daemon.draining.clone())));
+            daemon.proxies.spawn(alse_telemetry::tasks::essential(
+                "proxy",
+                server.serve(listeners, daemon.draining.clone()),
+            ));
         }
         for service in services {
             daemon.services.spawn(service.run(context.clone(), daemon.stop.clone()));

@@ -73,8 +73,8 @@ impl Election {
         if self.leadership.0.lock().take().is_some() {
             // If this fails, the Lease runs out by itself.
             if let Err(error) = in_time(self.release()).await {
- warn!(%error, "cannot release the Lease, so the next leader waits for it to expire");
-}
+                warn!(%error, "cannot release the Lease, so the next leader waits for it to expire");
+            }
         }
     }
 

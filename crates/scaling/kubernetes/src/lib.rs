@@ -85,7 +85,10 @@ impl Cluster {
             }
             let resign = CancellationToken::new();
             let election = Election::new(self.client.clone(), self.identity.clone(), self.leadership.clone());
-            let election = alse_telemetry::tasks::spawn("leader election", election.run(self.is_leader.clone(), resign.clone()));
+            let election = alse_telemetry::tasks::spawn(
+                "leader election",
+                election.run(self.is_leader.clone(), resign.clone()),
+            );
             controller::run(self, resources, context, stop).await;
             resign.cancel();
             // Its death has already been reported.
@@ -115,12 +118,15 @@ where
     let (plural, writer) = (K::plural(&kind).into_owned(), Writer::new(kind));
     let store = writer.as_reader();
     let events = watcher(api, watcher::Config::default()).default_backoff().reflect(writer);
-    alse_telemetry::tasks::spawn("Kubernetes watch", events.for_each(move |event| {
-        if let Err(error) = event {
-            warn!("cannot watch {plural}: {error}");
-        }
-        std::future::ready(())
-    }));
+    alse_telemetry::tasks::spawn(
+        "Kubernetes watch",
+        events.for_each(move |event| {
+            if let Err(error) = event {
+                warn!("cannot watch {plural}: {error}");
+            }
+            std::future::ready(())
+        }),
+    );
     store
 }
 

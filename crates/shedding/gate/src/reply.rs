@@ -11,7 +11,6 @@ use crate::grpc;
 pub const BROWNOUT: HeaderName = HeaderName::from_static("x-brownout");
 pub const REASON: HeaderName = HeaderName::from_static("x-shedding-reason");
 
-
 /// `is_unwanted` is given each name with `_` as `-`, since WSGI and CGI servers read the two alike.
 pub fn remove_headers(headers: &mut HeaderMap, is_unwanted: impl Fn(&str) -> bool) {
     let goes = |name: &&HeaderName| match name.as_str() {

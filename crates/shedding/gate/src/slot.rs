@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue};
 
 use crate::state::State;
 use crate::wakeup::Shedder;
-use crate::{remove_headers, Arrival, BROWNOUT, REASON};
+use crate::{Arrival, BROWNOUT, REASON, remove_headers};
 
 /// Dropped with no outcome, as on a cancel or a panic, it counts as cancelled.
 pub struct Slot {

@@ -40,10 +40,13 @@ impl Files {
     pub fn watch(self, registry: &Registry, takes_sighup: bool, apply: impl Apply) -> anyhow::Result<()> {
         let help = "1 while the config file is bad, and an earlier one is in force.";
         let is_rejected = register_int_gauge_with_registry!("alse_config_rejected", help, registry)?;
-        tasks::spawn("config reload", keep_watching(
-            (self, apply, is_rejected),
-            takes_sighup.then(|| signal(SignalKind::hangup())).transpose()?,
-        ));
+        tasks::spawn(
+            "config reload",
+            keep_watching(
+                (self, apply, is_rejected),
+                takes_sighup.then(|| signal(SignalKind::hangup())).transpose()?,
+            ),
+        );
         Ok(())
     }
 

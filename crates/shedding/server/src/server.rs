@@ -122,7 +122,8 @@ impl GateServer {
             let (_dependencies, security, mut servers) =
                 (self.dependencies.start().await, &self.manager.parts.security, JoinSet::new());
             if let Some((proxy, listener)) = self.proxy.clone().zip(listeners.proxy) {
-                servers.spawn(essential("proxy", proxy.serve(listener, Arc::clone(security), draining.clone())));
+                servers
+                    .spawn(essential("proxy", proxy.serve(listener, Arc::clone(security), draining.clone())));
             }
             if let Some(((decisions, gateways), (listener, syslog))) = self.apis.as_ref().zip(listeners.apis)
             {
@@ -132,16 +133,14 @@ impl GateServer {
                     .merge(self.signals.routes())
                     .merge(listeners::own_routes());
                 let signals = self.signals.clone();
-                tasks::spawn("syslog",
+                tasks::spawn(
+                    "syslog",
                     gateways.clone().follow_syslog(syslog, move |sender| signals.listens_to(sender)),
                 );
-                servers.spawn(essential("gate listener", serve(
-                    routes,
-                    listener,
-                    Listener::Gate,
-                    Arc::clone(security),
-                    draining.clone(),
-                )));
+                servers.spawn(essential(
+                    "gate listener",
+                    serve(routes, listener, Listener::Gate, Arc::clone(security), draining.clone()),
+                ));
             }
             draining.cancelled().await;
             servers.join_all().await;

@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 use alse_gate::Gate;
 use alse_net::security::Security;
+use alse_telemetry::tasks::essential;
 use arc_swap::ArcSwap;
 use axum::Router;
 use axum::middleware::map_request_with_state;
@@ -85,13 +86,13 @@ impl Signals {
         self.0.cache.set_signals(&settings.signals, self.0.gate.now());
         self.0.settings.store(settings.clone().into());
         for signal in settings.signals {
-            tasks.spawn(sources::poll(self.clone(), signal, settings.tick));
+            tasks.spawn(essential("signal source", sources::poll(self.clone(), signal, settings.tick)));
         }
         if let Some(leader) = settings.follow {
             self.0.rate_loop.lock().allowance = None;
-            tasks.spawn(following::follow(self.clone(), leader));
+            tasks.spawn(essential("ratio follower", following::follow(self.clone(), leader)));
         } else {
-            tasks.spawn(rate_loop::run(self.clone(), settings.tick));
+            tasks.spawn(essential("ratio loop", rate_loop::run(self.clone(), settings.tick)));
         }
         *self.0.tasks.lock() = tasks;
     }

@@ -114,7 +114,7 @@ pub async fn call<T: DeserializeOwned>(
         return Ok(answer);
     }
     match serde_json::from_slice(&body) {
-        Ok(Refusal { error }) => bail!("{error}"),
+        Ok(Refusal { error }) => bail!(alse_config::text::readable(&error)),
         Err(_) => bail!("it answered {status}, and not as {what} does"),
     }
 }

@@ -10,7 +10,6 @@ use axum::body::{Body, HttpBody};
 use axum::middleware::from_fn_with_state;
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
-use http::header::CONTENT_TYPE;
 use http::{Request, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -37,6 +36,9 @@ const MAX_HEADERS: usize = 1_000;
 const PING_EVERY: Duration = Duration::from_secs(30);
 const FIRST_REQUEST_WITHIN: Duration = Duration::from_secs(10);
 const BODY_WITHIN: Duration = Duration::from_secs(10);
+/// The calls whose requests stay open for good. Any other body has to arrive in time.
+const CLIENT_STREAMS: [&str; 4] =
+    ["/envoy.", "/grpc.reflection.", "/alse.v1.Signals/Push", "/alse.v1.Signals/Follow"];
 const DRAIN_WITHIN: Duration = Duration::from_secs(5);
 
 pub fn serve(
@@ -52,7 +54,7 @@ pub fn serve(
         let (mut connections, tasks) =
             (Connections::new(listener, bounds_of(kind), None), TaskTracker::new());
         while let Some((stream, connection)) = draining.run_until_cancelled(connections.accept()).await {
-            let client = Client { connection, kind, routes: routes.clone(), draining: draining.clone() };
+            let client = Client { connection, routes: routes.clone(), draining: draining.clone() };
             // A connection's failure is its client's to report.
             tasks.spawn(client.serve(stream, security.acceptor(kind)));
         }
@@ -80,7 +82,6 @@ fn bounds_of(kind: Listener) -> Bounds {
 
 struct Client {
     connection: Arc<Connection>,
-    kind: Listener,
     routes: Router,
     draining: CancellationToken,
 }
@@ -100,7 +101,7 @@ impl Client {
             None => Either::Right(stream),
         };
         let service = service_fn(|request| {
-            let (mut request, busy) = (with_deadline(request, self.kind), self.connection.busy());
+            let (mut request, busy) = (with_deadline(request), self.connection.busy());
             request.extensions_mut().insert(peer.clone());
             let answer = self.routes.clone().oneshot(request);
             // The closure is there to keep the connection busy until the body ends.
@@ -131,11 +132,9 @@ impl Client {
     }
 }
 
-/// A gateway's gRPC streams stay open for good. Any other body has to arrive in time.
-fn with_deadline(request: Request<Incoming>, kind: Listener) -> Request<Body> {
-    let content_type = request.headers().get(CONTENT_TYPE);
-    let is_grpc = content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"));
-    if request.body().is_end_stream() || (is_grpc && kind == Listener::Gate) {
+fn with_deadline(request: Request<Incoming>) -> Request<Body> {
+    let is_stream = CLIENT_STREAMS.iter().any(|prefix| request.uri().path().starts_with(prefix));
+    if request.body().is_end_stream() || is_stream {
         return request.map(Body::new);
     }
     let deadline = Instant::now() + BODY_WITHIN;

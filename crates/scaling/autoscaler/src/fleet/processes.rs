@@ -102,6 +102,7 @@ impl Processes {
             for signal in [Signal::TERM, Signal::KILL] {
                 // It fails only if the whole group has gone already.
                 let _ = process.group.map(|group| kill_process_group(group, signal));
+                // One that outlasts this gets the next signal.
                 let _ = timeout(KILL_AFTER, process.child.wait()).await;
             }
         });

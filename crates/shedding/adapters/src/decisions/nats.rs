@@ -67,7 +67,10 @@ impl Decisions {
             "Events from NATS that came faster than the gate could take them.",
             registry
         )?;
-        tokio::spawn(Subscriber { decisions: self, bus, is_up, dropped, error: None, warned_at: None }.run());
+        alse_telemetry::tasks::spawn(
+            "NATS",
+            Subscriber { decisions: self, bus, is_up, dropped, error: None, warned_at: None }.run(),
+        );
         Ok(())
     }
 }

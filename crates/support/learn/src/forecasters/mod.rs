@@ -170,7 +170,9 @@ impl Model {
         if examples.0.len() >= MIN_EXAMPLES && examples.1 >= LESSON as f64 {
             examples.1 -= LESSON as f64;
             drop(examples);
-            let _ = self.train_batch(1.0);
+            if let Err(error) = self.train_batch(1.0) {
+                tracing::warn!(%error, "a training step failed");
+            }
         }
     }
 }

@@ -57,7 +57,8 @@ impl Security {
         let open = |path: &PathBuf| {
             let help = "Changes and denials not written to security.audit.";
             let lost = register_int_counter_with_registry!("alse_security_lines_lost_total", help, registry)?;
-            Log::open(path.clone(), AUDIT_ROTATION, lost).with_context(|| format!("cannot open {}", path.display()))
+            Log::open(path.clone(), AUDIT_ROTATION, lost)
+                .with_context(|| format!("cannot open {}", path.display()))
         };
         let log = options.audit.as_ref().map(open).transpose()?;
         let keys = Keys::at(options.state_keys.clone());
@@ -67,7 +68,7 @@ impl Security {
             loaded: ArcSwap::from_pointee(loaded),
             options: (options, contents).into(),
             log,
-audit_sinks: RwLock::default(),
+            audit_sinks: RwLock::default(),
             denials: register_int_counter_with_registry!(
                 "alse_access_denied_total",
                 "Calls that were denied.",
