@@ -46,6 +46,15 @@ async fn state() {
         .await;
     }
 
+    // A full Redis still answers reads.
+    for (bytes, is_up) in [("1", 0.0), ("0", 1.0)] {
+        ask(&["config", "set", "maxmemory", bytes]);
+        eventually("a refused write is reported until one succeeds", async || {
+            alse.metric(IS_UP).await == is_up
+        })
+        .await;
+    }
+
     alse_testkit::signal("STOP", alse.id());
     redis.write("keys", &"b".repeat(64));
     let (alse, before) = (alse.restart().await, stored());

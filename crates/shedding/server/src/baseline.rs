@@ -50,7 +50,7 @@ pub fn write(path: &Path, knee: &Knee, [kp, ki, kd]: [f64; 3]) -> anyhow::Result
 
 /// None if there has been no calibration yet.
 pub fn read(path: &Path) -> anyhow::Result<Option<Baseline>> {
-    if !path.exists() {
+    if !path.try_exists().with_context(|| format!("cannot read {}", path.display()))? {
         return Ok(None);
     }
     let parsed = alse_config::text_of(path).and_then(|text| parse(&text));

@@ -6,6 +6,7 @@ use alse_gate::Gate;
 use alse_shed::Checkpoint;
 use alse_store::{Format, StateStore};
 use alse_telemetry::dependency::Dependency;
+use anyhow::anyhow;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tracing::info;
@@ -33,9 +34,10 @@ pub(crate) struct Checkpointer {
 
 impl Checkpointer {
     pub async fn restore(&mut self, store: &Dependency) {
-        let Ok(loaded) = tokio::time::timeout(RESTORE_WITHIN, self.state_store.load::<State>()).await else {
-            return;
-        };
+        let loaded = tokio::time::timeout(RESTORE_WITHIN, self.state_store.load::<State>()).await;
+        let loaded = loaded.unwrap_or_else(|_| {
+            Err(anyhow!("no answer from {} in 250 ms, so the gate starts afresh", self.state_store))
+        });
         let Some(state) = store.note(loaded).flatten() else { return };
         let age = Timestamp::now().duration_since(state.time).unsigned_abs();
         if age <= self.max_age && self.gate.resume(&state.gates) {

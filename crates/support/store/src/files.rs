@@ -9,7 +9,7 @@ pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     // A fixed name, so that what a kill leaves behind is written over and does not pile up.
     let draft = path.with_added_extension("new");
     let mut file = File::create(&draft)?;
-    // On a full disk, half a draft takes room that others need.
+    // On a full disk, half a draft takes room that others need. If it cannot be removed, the write's error says why.
     file.write_all(bytes).and_then(|()| file.sync_all()).inspect_err(|_| drop(fs::remove_file(&draft)))?;
     fs::rename(draft, path)?;
     File::open(folder_of(path))?.sync_all()

@@ -1,5 +1,6 @@
 //! One piece of state, in a file or in Redis, under any keys.
 
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,11 +12,13 @@ use anyhow::{Context, ensure};
 use redis::IntoConnectionInfo;
 use redis::aio::MultiplexedConnection;
 use reqwest::Url;
-use tokio::task::spawn_blocking;
+use tokio::task::{AbortHandle, JoinSet, spawn_blocking};
 
 use crate::Format;
 
-const TIMEOUT: Duration = Duration::from_secs(1);
+const REDIS_TIMEOUT: Duration = Duration::from_secs(1);
+/// A sync on a busy disk can take seconds.
+const FILE_TIMEOUT: Duration = Duration::from_secs(10);
 /// So that the state of gates that are gone does not pile up.
 const KEPT_IN_REDIS: Duration = Duration::from_hours(1);
 
@@ -38,7 +41,10 @@ pub struct StateStore {
     location: Backend,
     name: String,
     keys: Keys,
-    connection: Option<MultiplexedConnection>,
+    /// With the task that drives it, which ends when it is dropped.
+    connection: Option<(MultiplexedConnection, JoinSet<()>)>,
+    /// The last read or write of the file. It cannot be cancelled, so it may outlast its caller.
+    file_call: Option<AbortHandle>,
     /// Nothing is written over what has not been read and understood.
     is_understood: bool,
 }
@@ -55,7 +61,7 @@ impl Location {
 
 impl StateStore {
     pub fn new(Location(location): Location, name: String, keys: Keys) -> Self {
-        Self { location, name, keys, connection: None, is_understood: false }
+        Self { location, name, keys, connection: None, file_call: None, is_understood: false }
     }
 
     pub async fn load<T: Format>(&mut self) -> anyhow::Result<Option<T>> {
@@ -83,7 +89,7 @@ impl StateStore {
     async fn read(&mut self) -> anyhow::Result<Option<Vec<u8>>> {
         match self.location.clone() {
             Backend::Redis(url) => self.ask(url, redis::cmd("GET").arg(self.key())).await,
-            Backend::File(path) => Ok(spawn_blocking(move || files::read_if_present(&path)).await??),
+            Backend::File(path) => self.on_disk(move || files::read_if_present(&path)).await,
         }
     }
 
@@ -96,8 +102,22 @@ impl StateStore {
                 )
                 .await
             }
-            Backend::File(path) => Ok(spawn_blocking(move || files::replace(&path, &bytes)).await??),
+            Backend::File(path) => self.on_disk(move || files::replace(&path, &bytes)).await,
         }
+    }
+
+    /// One call at a time, so that a hung disk holds one thread and two writes never share a draft.
+    async fn on_disk<T: Send + 'static>(
+        &mut self,
+        call: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> anyhow::Result<T> {
+        ensure!(
+            self.file_call.as_ref().is_none_or(AbortHandle::is_finished),
+            "the disk has not answered yet"
+        );
+        let call = spawn_blocking(call);
+        self.file_call = Some(call.abort_handle());
+        Ok(tokio::time::timeout(FILE_TIMEOUT, call).await.context("no answer in 10 s")???)
     }
 
     async fn ask<T: redis::FromRedisValue>(&mut self, url: Url, command: &redis::Cmd) -> anyhow::Result<T> {
@@ -106,11 +126,11 @@ impl StateStore {
                 Some(connection) => connection,
                 None => connect(url).await?,
             };
-            let answer = command.query_async(&mut connection).await?;
+            let answer = command.query_async(&mut connection.0).await?;
             self.connection = Some(connection);
             Ok(answer)
         };
-        tokio::time::timeout(TIMEOUT, asking).await.context("no answer in 1 s")?
+        tokio::time::timeout(REDIS_TIMEOUT, asking).await.context("no answer in 1 s")?
     }
 
     fn key(&self) -> String {
@@ -119,16 +139,17 @@ impl StateStore {
 }
 
 /// The stream is ALSE's own, so that it has the process's certificates.
-async fn connect(mut url: Url) -> anyhow::Result<MultiplexedConnection> {
+async fn connect(mut url: Url) -> anyhow::Result<(MultiplexedConnection, JoinSet<()>)> {
     let host = url.host_str().unwrap_or_default();
     let name = (url.scheme() == "rediss").then_some(host);
     let stream = client::connect(format!("{host}:{}", url.port().unwrap_or(6379)), name, Alpn::Any).await?;
+    // This fails only between a special scheme, such as http, and another.
     let _ = url.set_scheme("redis");
     let info = url.as_str().into_connection_info()?;
     let (connection, driver) =
         MultiplexedConnection::new_with_config(info.redis_settings(), stream, Default::default()).await?;
-    tokio::spawn(driver);
-    Ok(connection)
+    // If the driver ends, the next command fails and reports it.
+    Ok((connection, JoinSet::from_iter([driver])))
 }
 
 impl std::fmt::Display for StateStore {
