@@ -1,5 +1,6 @@
 //! Two allocators that elect a leader in a real etcd, and the scaler and gate that they bound.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use alse_testkit::{Daemon, Process, Server, Site, eventually, signal, trial_with};
@@ -11,6 +12,12 @@ use crate::{ALSE, stdout_of};
 pub fn trials() -> Vec<Trial> {
     vec![
         trial_with(&["etcd"], "allocators::grants_keep_to_the_pool_through_changes_of_leader", leaders),
+        trial_with(
+            &["etcd", "etcdctl"],
+            "allocators::grants_keep_to_the_pool_when_etcd_loses_the_ledger",
+            lost_ledger,
+        ),
+        trial_with(&["etcd", "etcdctl"], "allocators::an_etcd_that_can_only_be_read_stays_down", no_space),
         trial_with(&[], "allocators::grants_bound_a_scaler_and_a_gate_until_they_lapse", grants),
     ]
 }
@@ -70,6 +77,32 @@ async fn leaders() {
     issued.shift_to(1, &[&third]).await;
     let plan = stdout_of(site.alse().args(["allocate", "--plan", &third.admin.address.to_string()]));
     assert!(String::from_utf8(plan).unwrap().contains("The pool of 20 runs out in the hour from"));
+}
+
+async fn lost_ledger() {
+    let (etcd, site, mut issued) = (Server::etcd().await, Site::new(ALSE), Issued::default());
+    let leader = allocator(&site, &format!("etcd = '{}'\nmax_step = 1", etcd.url())).await;
+    issued.shift_to(0, &[&leader]).await;
+    // It is gone while the grants that it covers are still in force.
+    stdout_of(Command::new("etcdctl").args(["--endpoints", &etcd.url(), "del", "/alse/default/allocator"]));
+    issued.shift_to(1, &[&leader]).await;
+    leader.until_logged("etcd has lost the ledger, so the last one that was seen stands in for it", 1).await;
+}
+
+async fn no_space() {
+    let (etcd, site) = (Server::etcd_with("--quota-backend-bytes 2000000").await, Site::new(ALSE));
+    let leader = allocator(&site, &format!("etcd = '{}'", etcd.url())).await;
+    eventually("it leads", async || leader.metric("alse_allocator_leader").await == 1.0).await;
+    let (url, filler) = (etcd.url(), "x".repeat(100_000));
+    eventually("etcd is full", async || {
+        Command::new("etcdctl").args(["--endpoints", &url, "put", "filler", &filler]).output().unwrap();
+        leader.status().await["failing"]["state"].to_string().contains("database space exceeded")
+    })
+    .await;
+    let recoveries = leader.logged("a dependency is back").len();
+    eventually("its grants run out", async || leader.status().await["plan"].is_null()).await;
+    assert_eq!(leader.metric(r#"alse_dependency_up{dependency="etcd"}"#).await, 0.0);
+    assert_eq!(leader.logged("a dependency is back").len(), recoveries);
 }
 
 async fn grants() {

@@ -30,13 +30,24 @@ impl Server {
     }
 
     pub async fn etcd() -> Self {
+        Self::etcd_with("").await
+    }
+
+    pub async fn etcd_with(flags: &str) -> Self {
         let (clients, peers) = ("http://127.0.0.1:{port}", format!("http://127.0.0.1:{}", free_port()));
         let mut etcd = Self::new(&format!(
             "etcd --listen-client-urls {clients} --advertise-client-urls {clients} --listen-peer-urls {peers}
-             --initial-advertise-peer-urls {peers} --initial-cluster default={peers} --unsafe-no-fsync"
+             --initial-advertise-peer-urls {peers} --initial-cluster default={peers} --unsafe-no-fsync {flags}"
         ));
         etcd.start().await;
         etcd
+    }
+
+    /// Kills an etcd, and starts it again with no data.
+    pub async fn restart_empty(&mut self) {
+        self.kill();
+        fs::remove_dir_all(self.folder().join("default.etcd")).unwrap();
+        self.start().await;
     }
 
     /// It scrapes `targets` twice a second, and keeps its data in `data`. It is not started yet.

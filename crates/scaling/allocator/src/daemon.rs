@@ -19,7 +19,7 @@ use tracing::{info, warn};
 
 use crate::config::Config;
 use crate::gauges::Gauges;
-use crate::ledger::{Ledger, LedgerStore};
+use crate::ledger::{Ledger, LedgerStore, Vacancy};
 use crate::routes::Shared;
 use crate::{Plan, RegionReports};
 
@@ -48,13 +48,15 @@ pub fn run(config: Config, draining: CancellationToken) -> LocalBoxFuture<'stati
         tokio::spawn(admin.serve(listener, security));
         let rate_loop = async {
             loop {
-                // For a leader only a write shows that the store is well: a full disk can still be read.
-                store.note(match ledger_store.vacancy(2 * period).await {
-                    Ok(Some(ledger)) => {
-                        lead(&shared, &config, &mut ledger_store, ledger, &gauges, &store).await
+                // Only a write, by this allocator or another, shows that writes work: a full disk can still be read.
+                match store.note_use("read", ledger_store.vacancy(2 * period).await) {
+                    Some(Vacancy::Open(ledger)) => {
+                        let ended = lead(&shared, &config, &mut ledger_store, ledger, &gauges, &store).await;
+                        store.note_use("write", ended);
                     }
-                    other => other.map(drop),
-                });
+                    Some(Vacancy::Taken) => _ = store.note_use("write", Ok(())),
+                    Some(Vacancy::Unknown) | None => {}
+                }
                 gauges.is_leader.set(0);
                 sleep(period / 4).await;
             }
@@ -83,7 +85,7 @@ async fn lead(
             if !ledger_store.record(&inherited).await? {
                 return Ok(());
             }
-            store.note(Ok(()));
+            store.note_use("write", Ok(()));
             sleep(shared.period).await;
         }
     }
@@ -101,12 +103,13 @@ async fn lead(
         let held = config.region.keys().cloned().zip(allocator.held()).collect();
         if !ledger_store.record(&Ledger { held, ttl_ms: ttl.as_millis() as u64 }).await? {
             *shared.granted.lock() = None;
+            info!("the ledger has changed in etcd, so this allocator does not lead");
             return Ok(());
         }
         if let (None, Some(time)) = (std::mem::replace(&mut runs_out, plan.runs_out), plan.runs_out) {
             warn!(%time, "on the forecast, the pool runs out");
         }
-        store.note(Ok(()));
+        store.note_use("write", Ok(()));
         gauges.show(&plan);
         *shared.granted.lock() = Some((shares, plan, began + ttl));
         sleep(shared.period).await;

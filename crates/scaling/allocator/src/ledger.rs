@@ -12,6 +12,7 @@ use alse_store::etcd::{Etcd, Write};
 use alse_store::{Format, Location, StateStore};
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 
 use crate::config::Options;
 
@@ -30,16 +31,27 @@ impl Format for Ledger {
 }
 
 pub(crate) enum LedgerStore {
-    File {
-        place: StateStore,
-        _lock: File,
-    },
-    /// With the revision that it last saw, and since when.
-    Etcd {
-        etcd: Etcd,
-        keys: Keys,
-        seen: Option<(i64, Instant)>,
-    },
+    File { place: StateStore, _lock: File },
+    Etcd { etcd: Etcd, keys: Keys, seen: Option<Seen> },
+}
+
+/// The last ledger that this allocator read or wrote in etcd.
+pub(crate) struct Seen {
+    ledger: Ledger,
+    /// 0 once etcd has lost it.
+    revision: i64,
+    /// When that revision was first seen.
+    since: Instant,
+    is_own: bool,
+}
+
+pub(crate) enum Vacancy {
+    /// With the ledger to take over.
+    Open(Ledger),
+    /// The ledger has been written since the last look.
+    Taken,
+    /// It has not, but it is too early to tell.
+    Unknown,
 }
 
 impl LedgerStore {
@@ -58,37 +70,48 @@ impl LedgerStore {
         if matches!(self, Self::File { .. }) { "state_file" } else { "etcd" }
     }
 
-    /// The ledger to take over, unless another allocator has written it within `silence`.
-    pub async fn vacancy(&mut self, silence: Duration) -> anyhow::Result<Option<Ledger>> {
+    /// The lead is open unless another allocator has written the ledger within `silence`.
+    pub async fn vacancy(&mut self, silence: Duration) -> anyhow::Result<Vacancy> {
         let (etcd, keys, seen) = match self {
-            Self::File { place, .. } => return Ok(Some(place.load().await?.unwrap_or_default())),
+            Self::File { place, .. } => return Ok(Vacancy::Open(place.load().await?.unwrap_or_default())),
             Self::Etcd { etcd, keys, seen } => (etcd, keys, seen),
         };
-        let Some(entry) = etcd.get(KEY).await? else {
-            *seen = Some((0, Instant::now()));
-            return Ok(Some(Ledger::default()));
+        let (seen, is_lost) = match (etcd.get(KEY).await?, seen) {
+            (None, None) => return Ok(Vacancy::Open(Ledger::default())),
+            // Its grants are still in force. The allocator that wrote it has the newest copy, and goes first.
+            (None, Some(seen)) => {
+                if seen.revision != 0 {
+                    warn!("etcd has lost the ledger, so the last one that was seen stands in for it");
+                    (seen.revision, seen.since) = (0, Instant::now());
+                }
+                (seen, true)
+            }
+            (Some(entry), Some(seen)) if entry.revision == seen.revision => (seen, false),
+            (Some(entry), seen) => {
+                let ledger = keys
+                    .open(KEY, entry.value)
+                    .and_then(|plain| Ledger::decode(&plain))
+                    .context("cannot read the ledger in etcd, so nothing is granted")?;
+                *seen = Some(Seen { ledger, revision: entry.revision, since: Instant::now(), is_own: false });
+                return Ok(Vacancy::Taken);
+            }
         };
-        let (_, since) = *seen.insert(
-            seen.filter(|&(revision, _)| revision == entry.revision)
-                .unwrap_or((entry.revision, Instant::now())),
-        );
-        let ledger = keys
-            .open(KEY, entry.value)
-            .and_then(|plain| Ledger::decode(&plain))
-            .context("cannot read the ledger in etcd, so nothing is granted")?;
-        Ok((since.elapsed() >= silence).then_some(ledger))
+        let is_open = (is_lost && seen.is_own) || seen.since.elapsed() >= silence;
+        Ok(if is_open { Vacancy::Open(seen.ledger.clone()) } else { Vacancy::Unknown })
     }
 
-    /// False if another allocator has written since.
+    /// False if the ledger is no longer as this allocator last saw it.
     pub async fn record(&mut self, ledger: &Ledger) -> anyhow::Result<bool> {
         match self {
             Self::File { place, .. } => place.save(ledger).await.map(|()| true),
             Self::Etcd { etcd, keys, seen } => {
                 let write = Write::Put(KEY.to_owned(), keys.seal(KEY, ledger.encode())?, 0);
-                let revision =
-                    etcd.commit(&[(KEY, seen.map_or(0, |(revision, _)| revision))], vec![write]).await?;
-                *seen = revision.map(|revision| (revision, Instant::now()));
-                Ok(revision.is_some())
+                let expected = seen.as_ref().map_or(0, |seen| seen.revision);
+                let Some(revision) = etcd.commit(&[(KEY, expected)], vec![write]).await? else {
+                    return Ok(false);
+                };
+                *seen = Some(Seen { ledger: ledger.clone(), revision, since: Instant::now(), is_own: true });
+                Ok(true)
             }
         }
     }
