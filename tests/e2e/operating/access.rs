@@ -168,6 +168,28 @@ async fn a_tenants_principal_sees_and_touches_only_that_tenant() {
 }
 
 #[tokio::test]
+async fn a_tenants_principal_removes_its_own_overrides_and_nobody_elses() {
+    let site = Site::new(ALSE);
+    let gate = Daemon::deciding(ALSE, &format!("target_p95 = '1min'\n{}", principals(&site))).await;
+    let impose =
+        |rule: &str, seconds| json!({ "call": "impose", "rule": { rule: "acme" }, "seconds": seconds });
+    let lift = json!({ "call": "lift", "id": "tenant/acme" });
+    for (by, json, status) in [
+        ("acme", impose("block", 600), 200),
+        ("acme", lift.clone(), 200),
+        ("acme", impose("exempt", 600), 200),
+        ("override", impose("block", 600), 200),
+        ("acme", lift.clone(), 403),
+        ("acme", impose("exempt", 600), 403),
+        ("acme", impose("block", 1), 403),
+        ("override", lift, 200),
+    ] {
+        let answer = call(&gate.admin, "POST /v1/overrides", by, Some(json.clone())).await;
+        assert_eq!(answer.status, status, "{by} with {json}: {answer:?}");
+    }
+}
+
+#[tokio::test]
 async fn with_no_matrix_loopback_is_open_but_not_to_a_web_page() {
     let (gate, list) = (Daemon::deciding(ALSE, "target_p95 = '1s'").await, r#"{"call":"list"}"#);
     let browser = ("user-agent", "Mozilla/5.0");

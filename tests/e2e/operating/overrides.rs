@@ -23,7 +23,7 @@ async fn each_override_takes_effect_outlives_a_reload_expires_and_is_audited() {
     };
 
     assert!(say("block acme --for 1h -m flood").starts_with("The tenant \"acme\" is blocked until"));
-    say("exempt poor --for 1h");
+    assert!(say("exempt poor --for 1h").ends_with("\n1 of 1 gate has applied it.\n"));
     say("limit 3 --for 1h");
     alse.write("alse.toml", &format!("{config}\nmax_streams = 9"));
     alse.until_logged("the config is reloaded", 1).await;

@@ -1,6 +1,7 @@
-//! What is stored in files: format 1 of each opens, and what cannot be read is left alone.
+//! What is stored in files: every format of each opens, and what cannot be read is left alone.
 
 use std::fs;
+use std::process::Command;
 
 use alse_testkit::{Backend, Daemon, Process, Site, eventually};
 use jiff::Timestamp;
@@ -59,15 +60,33 @@ async fn sealed_state_opens_and_altered_or_newer_state_is_named_and_kept() {
 
 #[tokio::test]
 async fn a_gate_starts_from_the_policy_that_it_kept() {
+    for cache in [include_str!("policy-v1.json"), include_str!("policy-v2.json")] {
+        let site = Site::new(ALSE);
+        site.write("cache", cache);
+        let alse =
+            gate(&site, &format!("etcd = 'http://127.0.0.1:1'\npolicy_cache = {:?}", site.path("cache")))
+                .await;
+        assert_eq!(
+            alse.client.get_with("/", &[("x-tenant-id", "acme")]).await.headers["x-shedding-reason"],
+            "blocked"
+        );
+        assert_eq!([alse.gate("limit").await as f64, alse.metric("alse_policy_bundle").await], [11.0, 4.0]);
+    }
+}
+
+#[tokio::test]
+async fn a_state_file_that_never_answers_is_reported_and_not_waited_for() {
     let site = Site::new(ALSE);
-    site.write("cache", include_str!("policy-v1.json"));
-    let alse =
-        gate(&site, &format!("etcd = 'http://127.0.0.1:1'\npolicy_cache = {:?}", site.path("cache"))).await;
-    assert_eq!(
-        alse.client.get_with("/", &[("x-tenant-id", "acme")]).await.headers["x-shedding-reason"],
-        "blocked"
+    // Opening a named pipe blocks, as a hung network disk does.
+    assert!(Command::new("mkfifo").arg(site.path("state")).status().unwrap().success());
+    let alse = gate(&site, "").await;
+    assert_eq!(alse.client.get("/").await.status, 200);
+    assert!(
+        alse.until_logged("going on without a dependency", 1).await["error"]
+            .to_string()
+            .contains("no answer")
     );
-    assert_eq!([alse.gate("limit").await as f64, alse.metric("alse_policy_bundle").await], [11.0, 4.0]);
+    assert_eq!(alse.metric(r#"alse_dependency_up{dependency="state_file"}"#).await, 0.0);
 }
 
 #[tokio::test]

@@ -1,9 +1,11 @@
 //! `alse policy` and `alse override`: where their calls go. `docs/guides/shared-policy.md` is the manual.
 
+mod diff;
 pub mod overrides;
 pub mod policy;
 mod print;
 
+use std::io::Write;
 use std::time::Duration;
 
 use crate::process;
@@ -11,13 +13,14 @@ use alse_config::values::Daemon;
 use alse_net::client;
 use alse_net::security::identity::CredentialFlags;
 use alse_rollout::PolicyStore;
-use alse_rollout::api::Answer;
+use alse_rollout::api::{CONFIRM, Reply};
 use alse_store::etcd::Cluster;
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use clap::Args;
 use serde::Serialize;
 
-const TIMEOUT: Duration = Duration::from_secs(20);
+/// A gate may have to pass over members of etcd, and then waits for the other gates.
+const TIMEOUT: Duration = Duration::from_secs(40);
 
 #[derive(Args)]
 struct Destination {
@@ -40,15 +43,15 @@ impl Destination {
         &self,
         path: &str,
         call: T,
-        directly: impl AsyncFnOnce(T, &PolicyStore) -> anyhow::Result<Answer>,
-    ) -> anyhow::Result<Answer> {
+        directly: impl AsyncFnOnce(T, &PolicyStore) -> anyhow::Result<Reply>,
+    ) -> anyhow::Result<Reply> {
         self.credentials.install()?;
         process::runtime()?.block_on(async {
             match (&self.etcd, &self.admin) {
                 (Some(cluster), None) => directly(call, &PolicyStore::new(cluster)?).await,
                 (None, Some(Daemon(url))) => {
                     let answer = client::call(
-                        client::client()?.post(url.join(path)?).json(&call),
+                        client::client()?.post(url.join(&format!("{path}?{CONFIRM}"))?).json(&call),
                         TIMEOUT,
                         "a gate's admin listener",
                     );
@@ -61,11 +64,23 @@ impl Destination {
         })
     }
 
-    fn print(&self, answer: &Answer) -> anyhow::Result<()> {
-        let text =
-            if self.json { serde_json::to_string_pretty(answer)? + "\n" } else { print::describe(answer) };
-        Ok(std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes())?)
+    /// A change that is stored but does not hold is an error.
+    fn print(&self, reply: &Reply) -> anyhow::Result<()> {
+        let is_failure = reply.confirmation.as_ref().is_some_and(|confirmation| confirmation.is_failure());
+        let text = print::describe(reply);
+        let printed = match self.json {
+            true => write_out(&(serde_json::to_string_pretty(reply)? + "\n")),
+            false if is_failure => Ok(()),
+            false => write_out(&text),
+        };
+        ensure!(!is_failure, "the change is stored in etcd, but not every gate has confirmed it.\n{text}");
+        printed
     }
+}
+
+/// Unlike `print!`, it does not panic on a closed pipe.
+fn write_out(text: &str) -> anyhow::Result<()> {
+    Ok(std::io::stdout().write_all(text.as_bytes())?)
 }
 
 /// etcd takes its word for it.

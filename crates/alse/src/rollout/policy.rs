@@ -4,13 +4,12 @@ use std::path::PathBuf;
 
 use alse_config::text_of;
 use alse_config::values::Ratio;
-use alse_rollout::api::{Answer, PolicyChange, PolicyQuery};
+use alse_rollout::api::{PolicyChange, PolicyQuery, Reply};
 use alse_server::VALIDATORS;
-use anyhow::{Context, bail};
+use anyhow::Context;
 use clap::{Args, Subcommand};
-use similar::TextDiff;
 
-use super::{Destination, author};
+use super::{Destination, author, diff, write_out};
 
 #[derive(Args)]
 pub struct Flags {
@@ -47,7 +46,7 @@ enum Verb {
     /// A bundle's text; by default the live one's
     #[command(after_help = "Example:\n  alse policy show 7 --admin 9901")]
     Show { number: Option<u32> },
-    /// How a bundle or a file differs from another; by default from the live one
+    /// How a bundle or a file differs from another; by default from the live one, or else from each gate's own file
     #[command(after_help = "Example:\n  alse policy diff policy.toml --admin 9901")]
     Diff {
         #[arg(value_name = "NUMBER_OR_FILE", required = true, num_args = 1..=2)]
@@ -68,11 +67,14 @@ enum Verb {
 }
 
 pub fn run(Flags { verb, to }: Flags) -> anyhow::Result<()> {
-    let query =
-        |call| to.ask(PolicyQuery::PATH, call, async |call: PolicyQuery, store| call.answer(store).await);
+    let query = |call| {
+        to.ask(PolicyQuery::PATH, call, async |call: PolicyQuery, store| {
+            call.answer(store).await.map(Reply::from)
+        })
+    };
     let change = |call| {
         to.ask(PolicyChange::PATH, call, async |call: PolicyChange, store| {
-            call.make(store, author(), VALIDATORS).await.map(Answer::Done)
+            Ok(call.make(store, author(), VALIDATORS).await?.reply(Some(store)).await)
         })
     };
     let answer = match verb {
@@ -87,20 +89,7 @@ pub fn run(Flags { verb, to }: Flags) -> anyhow::Result<()> {
         Verb::Promote => change(PolicyChange::Promote)?,
         Verb::Rollback { number } => change(PolicyChange::Rollback { to: number })?,
         Verb::Baseline { file } => change(PolicyChange::Baseline { text: text_of(&file)? })?,
-        Verb::Diff { sides } => {
-            let side =
-                |name: Option<&String>| match name.map(|name| name.parse().map_err(|_| name)).transpose() {
-                    Err(file) => Ok((file.clone(), text_of(file.as_ref())?)),
-                    Ok(number) => match query(PolicyQuery::Show { number })? {
-                        Answer::Bundle(bundle) => Ok((format!("bundle {}", bundle.number), bundle.text)),
-                        _ => bail!("the answer is no bundle"),
-                    },
-                };
-            let [old, new] = [side(sides.first().filter(|_| sides.len() == 2))?, side(sides.last())?]
-                .map(|(name, text)| (name, text.replace("\r\n", "\n")));
-            print!("{}", TextDiff::from_lines(&old.1, &new.1).unified_diff().header(&old.0, &new.0));
-            return Ok(());
-        }
+        Verb::Diff { sides } => return write_out(&diff::of(&sides, |call| Ok(query(call)?.answer))?),
     };
     to.print(&answer)
 }

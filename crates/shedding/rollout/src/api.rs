@@ -1,15 +1,21 @@
 //! What `alse policy` and `alse override` ask for. The same calls go straight to etcd, or through a gate.
 
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::canary::{Comparison, Heartbeat};
+use crate::canary::Comparison;
+use crate::confirmation::{Change, Confirmation};
+use crate::heartbeat::Heartbeat;
 use crate::store::Push;
-use crate::{Baseline, Bundle, DesiredState, Override, PolicyStore, Rollout, Rule};
+use crate::{Baseline, Bundle, Override, PolicyStore, Rollout, Rule};
 
+/// With this query, a gate waits for a change's [`Confirmation`]. It is not the default, because the first release's
+/// commands fail on an answer with a second field.
+pub const CONFIRM: &str = "confirm";
 const MAX_TEXT_BYTES: usize = 256;
 const MAX_BUNDLE_BYTES: usize = 1 << 20;
 
@@ -75,10 +81,48 @@ pub enum Answer {
     Overrides(Vec<Override>),
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reply {
+    #[serde(flatten)]
+    pub answer: Answer,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confirmation: Option<Confirmation>,
+}
+
 /// Only a gate's own code knows what it can run.
 pub struct Validators {
     pub bundle: fn(&str) -> anyhow::Result<()>,
     pub baseline: fn(&str) -> anyhow::Result<()>,
+    /// A bundle's settings, in the lines in which a gate reports its own.
+    pub settings: fn(&str) -> anyhow::Result<Vec<String>>,
+}
+
+impl From<Answer> for Reply {
+    fn from(answer: Answer) -> Self {
+        Self { answer, confirmation: None }
+    }
+}
+
+impl Change {
+    /// Confirms it, if given a store.
+    pub async fn reply(&self, confirm_in: Option<&PolicyStore>) -> Reply {
+        let confirmation = match confirm_in {
+            Some(store) => Some(self.confirm(store).await),
+            None => None,
+        };
+        Reply { answer: Answer::Done(self.to_string()), confirmation }
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rollout { rollout, .. } => f.write_str(&rollout.note),
+            Self::Baseline(_) => f.write_str("the baseline is stored"),
+            Self::Imposed(wanted) => wanted.fmt(f),
+            Self::Lifted(id) => write!(f, "{id} is lifted"),
+        }
+    }
 }
 
 impl PolicyQuery {
@@ -89,7 +133,7 @@ impl PolicyQuery {
         Ok(match self {
             Self::List => {
                 let bundles = store
-                    .bundles()
+                    .bundles(&rollout)
                     .await?
                     .into_iter()
                     .map(|bundle| Bundle { text: String::new(), ..bundle })
@@ -118,7 +162,8 @@ impl PolicyChange {
         store: &PolicyStore,
         author: String,
         validators: Validators,
-    ) -> anyhow::Result<String> {
+    ) -> anyhow::Result<Change> {
+        let before = store.gates().await?;
         let rollout = match self {
             Self::Push { text, message, canary, shadow, after } => {
                 ensure!(text.len() <= MAX_BUNDLE_BYTES, "the bundle is over 1 MiB");
@@ -126,38 +171,38 @@ impl PolicyChange {
                 (validators.bundle)(&text)?;
                 let bundle = Bundle { number: 0, time: Timestamp::now(), author, message, text };
                 let canary = canary.or(shadow.then_some(1.0)).map(|share| (share, shadow));
-                store.push(Push { bundle, canary, after }).await?
+                store.push(Push { bundle, canary, after }, &before).await?
             }
             Self::Promote => store.promote(author).await?,
             Self::Rollback { to } => store.roll_back(to, author).await?,
             Self::Baseline { text } => {
                 (validators.baseline)(&text)?;
-                return store
-                    .set_baseline(&Baseline { text })
-                    .await
-                    .map(|()| "the baseline is stored".to_owned());
+                let baseline = Baseline { text };
+                return store.set_baseline(&baseline).await.map(|()| Change::Baseline(baseline));
             }
         };
-        Ok(rollout.note)
+        Ok(Change::Rollout { rollout, before, settings: validators.settings })
     }
 }
 
 impl OverrideCall {
     pub const PATH: &str = "/v1/overrides";
 
-    pub async fn answer(self, store: &PolicyStore, author: String) -> anyhow::Result<Answer> {
-        Ok(match self {
+    /// For a caller with access to etcd itself.
+    pub async fn answer(self, store: &PolicyStore, author: String) -> anyhow::Result<Reply> {
+        let change = match self {
             Self::Impose { rule, seconds, reason } => {
                 let wanted = Override::new(rule, seconds, author, reason)?;
-                store.impose(&wanted).await?;
-                Answer::Done(wanted.to_string())
+                store.impose(&wanted, None).await?;
+                Change::Imposed(wanted)
             }
             Self::Lift { id } => {
-                ensure!(store.lift(&id).await?, "there is no override {id:?}");
-                Answer::Done(format!("{id} is lifted"))
+                ensure!(store.lift(&id, None).await?, "there is no override {id:?}");
+                Change::Lifted(id)
             }
-            Self::List => Answer::Overrides(store.desired_state(&DesiredState::default()).await?.0.overrides),
-        })
+            Self::List => return Ok(Answer::Overrides(store.overrides().await?).into()),
+        };
+        Ok(change.reply(Some(store)).await)
     }
 }
 

@@ -3,46 +3,21 @@
 //! Requests are not independent, so a figure's uncertainty is taken from its spread between windows of time or between
 //! gates, whichever says less.
 
-use std::time::Duration;
-
-use alse_gate::Score;
-use alse_store::Format;
 use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::Canary;
+use crate::heartbeat::{Heartbeat, MIN_WINDOWS, Window};
 
-pub const WINDOW: Duration = Duration::from_secs(2);
-const WINDOWS_KEPT: usize = 60;
-const MIN_WINDOWS: usize = 5;
 /// The verdict is taken again at each window, so it needs a wide margin.
 const SIGMAS: f64 = 3.0;
-/// Less than this is not worth a rollback: of goodput, and of latency in targets.
-const TOLERATED: [f64; 2] = [0.01, 0.1];
-
-/// What a gate says of itself.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Heartbeat {
-    pub name: String,
-    /// The bundle in force, and why it could not take the one that it should.
-    pub bundle: u32,
-    pub rejected: Option<String>,
-    /// The canary that the windows are of, and whether this gate runs it.
-    pub trial: Option<u32>,
-    pub is_chosen: bool,
-    pub windows: Vec<Window>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Window {
-    /// Shares of the requests offered: served inside the target, and refused.
-    pub goodput: f64,
-    pub refused: f64,
-    pub shadow_refused: Option<f64>,
-    /// At the target's percentile, over the target.
-    pub latency: Option<f64>,
-}
+/// Less than these is not worth a rollback: of goodput, of latency in targets, and of the rate served.
+const TOLERATED_GOODPUT: f64 = 0.01;
+const TOLERATED_LATENCY: f64 = 0.1;
+const TOLERATED_RATE: f64 = 0.2;
+/// A canary whose latency is this many times the live bundle's counts as slower, even inside the target.
+const SLOWER: f64 = 1.5;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Comparison {
@@ -52,8 +27,13 @@ pub struct Comparison {
     pub goodput: Option<Difference>,
     pub latency: Option<Difference>,
     pub refused: Option<Difference>,
+    /// The rate served inside the target, over each gate's own before the trial. If a gate does not know that, it is
+    /// over the mean of the live bundle's gates.
+    pub served: Option<Difference>,
     /// Why it should be rolled back.
     pub worse: Option<String>,
+    /// Or else why the figures cannot show that it is no worse.
+    pub inconclusive: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -64,12 +44,15 @@ pub struct Difference {
     pub margin: f64,
 }
 
-impl Format for Heartbeat {
-    const VERSION: u64 = 1;
+impl Canary {
+    /// Whether the gate called `name` runs it.
+    pub fn includes(&self, name: &str) -> bool {
+        draw(name, self.number) <= self.cut
+    }
 }
 
 /// The same in every release, and different for each bundle.
-pub fn draw(gate: &str, bundle: u32) -> u32 {
+fn draw(gate: &str, bundle: u32) -> u32 {
     let digest = Sha256::new().chain_update(bundle.to_le_bytes()).chain_update(gate).finalize();
     u32::from_le_bytes([0, 1, 2, 3].map(|index| digest[index]))
 }
@@ -94,59 +77,49 @@ pub(crate) fn cut<'a>(
     Ok((if count == draws.len() { u32::MAX } else { draws[count - 1] }, count))
 }
 
-impl Heartbeat {
-    /// A window with no request says nothing.
-    pub fn add_window(&mut self, [before, after]: [&Score; 2], target: Duration, quantile: f64) {
-        let offered = (after.offered - before.offered) as f64;
-        if offered == 0.0 {
-            return;
-        }
-        let gained = |(&micros, &count): (&u64, &u64)| {
-            (
-                micros as f64 / target.as_micros() as f64,
-                (count - before.latencies.get(&micros).unwrap_or(&0)) as f64,
-            )
-        };
-        let latencies: Vec<(f64, f64)> =
-            after.latencies.iter().map(gained).filter(|&(_, count)| count > 0.0).collect();
-        let within = |most: f64| {
-            latencies.iter().filter(|&&(latency, _)| latency <= most).map(|(_, count)| count).sum::<f64>()
-        };
-        let shadow_refused = after
-            .shadow_refused
-            .map(|refused| refused.saturating_sub(before.shadow_refused.unwrap_or(0)) as f64 / offered);
-        self.windows.drain(..self.windows.len().saturating_sub(WINDOWS_KEPT - 1));
-        self.windows.push(Window {
-            goodput: (within(1.0) / offered).min(1.0),
-            refused: (after.refused - before.refused) as f64 / offered,
-            shadow_refused,
-            latency: latencies
-                .iter()
-                .map(|&(latency, _)| latency)
-                .find(|&latency| within(latency) >= quantile * within(f64::INFINITY)),
-        });
-    }
-}
-
 impl Window {
-    /// What the shadow's refusals would have left, if the rest had been served as they were.
+    /// What the shadow's refusals would have left, if the rest had been served as they were. What the live bundle
+    /// refused was never served, so the shadow gets no credit for admitting it.
     fn of_shadow(&self) -> Option<Self> {
         let refused = self.shadow_refused?;
-        let in_time = if self.refused < 1.0 { self.goodput / (1.0 - self.refused) } else { 1.0 };
+        let kept = if refused > self.refused { (1.0 - refused).max(0.0) / (1.0 - self.refused) } else { 1.0 };
         Some(Self {
-            goodput: in_time.min(1.0) * (1.0 - refused),
+            goodput: kept * self.goodput,
             refused,
             shadow_refused: None,
             latency: None,
+            served: None,
         })
+    }
+}
+
+impl Difference {
+    /// Whether the canary's figure is over the live one by more than the margin and `tolerated`.
+    fn is_higher(&self, tolerated: f64) -> bool {
+        self.canary - self.live > self.margin + tolerated
+    }
+
+    fn is_lower(&self, tolerated: f64) -> bool {
+        self.live - self.canary > self.margin + tolerated
+    }
+
+    fn over(self, unit: f64) -> Self {
+        Self { live: self.live / unit, canary: self.canary / unit, margin: self.margin / unit }
     }
 }
 
 impl Comparison {
     pub fn of(canary: Canary, gates: &[Heartbeat]) -> Self {
         let gates = gates.iter().filter(|gate| gate.trial == Some(canary.number));
+        let before = |gate: &Heartbeat| gate.served_before.filter(|&rate| rate > 0.0);
+        let knows_before = gates.clone().all(|gate| gate.windows.is_empty() || before(gate).is_some());
         let windows = |is_chosen| {
-            gates.clone().filter(move |gate| gate.is_chosen == is_chosen).map(|gate| gate.windows.clone())
+            gates.clone().filter(move |gate| gate.is_chosen == is_chosen).map(|gate| {
+                let unit = before(gate).filter(|_| knows_before).unwrap_or(1.0);
+                let scaled =
+                    |window: &Window| Window { served: window.served.map(|rate| rate / unit), ..*window };
+                gate.windows.iter().map(scaled).collect::<Vec<_>>()
+            })
         };
         let arms: [Vec<Vec<Window>>; 2] = match canary.is_shadow {
             true => [
@@ -160,28 +133,87 @@ impl Comparison {
                 [estimate(&arms[0], figure)?, estimate(&arms[1], figure)?];
             Some(Difference { live, canary, margin: SIGMAS * (live_variance + canary_variance).sqrt() })
         };
-        let (goodput, latency) = (compare(|window| Some(window.goodput)), compare(|window| window.latency));
-        let rejection = gates
-            .clone()
-            .filter(|gate| gate.is_chosen)
-            .find_map(|gate| Some(format!("{} rejects it: {}", gate.name, gate.rejected.as_ref()?)));
-        let loses_goodput = goodput.filter(|own| own.live - own.canary > own.margin + TOLERATED[0]);
-        // Using more of the target is no fault.
-        let is_late = latency.filter(|own| own.canary - own.live.max(1.0) > own.margin + TOLERATED[1]);
-        let worse = rejection
-            .or(loses_goodput.map(|own| {
-                format!("its goodput is {:.1}%, against {:.1}%", 100.0 * own.canary, 100.0 * own.live)
-            }))
-            .or(is_late
-                .map(|own| format!("its latency is {:.2} targets, against {:.2}", own.canary, own.live)));
-        Self {
+        let mut comparison = Self {
             canary,
             gates: arms.each_ref().map(Vec::len),
-            goodput,
-            latency,
+            goodput: compare(|window| Some(window.goodput)),
+            latency: compare(|window| window.latency),
             refused: compare(|window| Some(window.refused)),
-            worse,
+            served: compare(|window| window.served)
+                .filter(|own| own.live > 0.0)
+                .map(|own| if knows_before { own } else { own.over(own.live) }),
+            worse: None,
+            inconclusive: None,
+        };
+        let rejection = gates
+            .filter(|gate| gate.is_chosen)
+            .find_map(|gate| Some(format!("{} rejects it: {}", gate.name, gate.rejected.as_ref()?)));
+        comparison.worse = rejection.or_else(|| comparison.why_worse(knows_before));
+        comparison.inconclusive = comparison.why_inconclusive().filter(|_| comparison.worse.is_none());
+        comparison
+    }
+
+    fn why_worse(&self, knows_before: bool) -> Option<String> {
+        if let Some(own) = self.goodput.filter(|own| own.is_lower(TOLERATED_GOODPUT)) {
+            return Some(format!(
+                "its goodput is {:.1}%, against {:.1}%",
+                100.0 * own.canary,
+                100.0 * own.live
+            ));
         }
+        // Using more of the target is no fault.
+        let is_late =
+            |own: &Difference| Difference { live: own.live.max(1.0), ..*own }.is_higher(TOLERATED_LATENCY);
+        if let Some(own) = self.latency.filter(is_late) {
+            return Some(format!("its latency is {:.2} targets, against {:.2}", own.canary, own.live));
+        }
+        // Clients that wait for each answer send less to a slow gate, so its share of goodput can look perfect.
+        let has_fallen =
+            |own: &Difference| Difference { live: own.live.min(1.0), ..*own }.is_lower(TOLERATED_RATE);
+        let (own, times) =
+            self.served.filter(|own| knows_before && has_fallen(own)).zip(self.times_slower())?;
+        Some(format!(
+            "it is {times:.1} times as slow, and serves {:.0}% as many requests as before, against {:.0}%",
+            100.0 * own.canary,
+            100.0 * own.live
+        ))
+    }
+
+    fn why_inconclusive(&self) -> Option<String> {
+        let Some(refused) = self.refused else {
+            return Some("each side needs ten seconds of traffic".into());
+        };
+        let refuses_less = refused.is_lower(TOLERATED_GOODPUT);
+        Some(match (self.served, self.times_slower()) {
+            _ if self.canary.is_shadow && refuses_less => {
+                "it admits requests that the live bundle refuses, and only a canary shows what they cost"
+                    .into()
+            }
+            _ if self.canary.is_shadow => {
+                "it refuses no more than the live bundle, but only a canary shows its queueing and latency"
+                    .into()
+            }
+            (None, _) => {
+                "one side serves nothing inside the target, or its gates are too old to say how much".into()
+            }
+            (Some(own), _) if own.is_lower(TOLERATED_RATE * own.live) => format!(
+                "it serves {:.0}% fewer requests, so the shares are of different loads",
+                100.0 * (1.0 - own.canary / own.live)
+            ),
+            (_, Some(times)) => {
+                format!("it is {times:.1} times as slow, which this load may not yet turn into refusals")
+            }
+            _ if refuses_less && refused.canary < TOLERATED_GOODPUT => {
+                "it refuses next to nothing where the live bundle does, so a quota may be missing".into()
+            }
+            _ => return None,
+        })
+    }
+
+    /// A difference of under a hundredth of the target is noise, whatever its ratio.
+    fn times_slower(&self) -> Option<f64> {
+        let is_slower = |own: &Difference| own.is_higher(((SLOWER - 1.0) * own.live).max(0.01));
+        self.latency.filter(is_slower).map(|own| own.canary / own.live)
     }
 }
 
@@ -205,13 +237,19 @@ fn estimate(gates: &[Vec<Window>], figure: fn(&Window) -> Option<f64>) -> Option
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::heartbeat::WINDOWS_KEPT;
 
     /// Ten gates, each with a level of its own, of which two run a canary that loses `loss` of goodput.
     fn is_ever_worse(seed: u64, loss: f64, slower: f64) -> bool {
         let (mut rng, canary) =
             (fastrand::Rng::with_seed(seed), Canary { number: 1, cut: 0, is_shadow: false });
         let mut gates: Vec<Heartbeat> = (0..10)
-            .map(|index| Heartbeat { trial: Some(1), is_chosen: index < 2, ..Heartbeat::default() })
+            .map(|index| Heartbeat {
+                trial: Some(1),
+                is_chosen: index < 2,
+                served_before: Some(90.0),
+                ..Heartbeat::default()
+            })
             .collect();
         let levels: Vec<f64> = gates.iter().map(|_| 0.85 + 0.02 * rng.f64()).collect();
         (0..WINDOWS_KEPT).any(|_| {
@@ -223,6 +261,7 @@ mod tests {
                     refused: 1.0 - goodput,
                     shadow_refused: None,
                     latency: Some(slower * (0.3 + 0.2 * rng.f64())),
+                    served: Some(100.0 * goodput),
                 });
             }
             Comparison::of(canary, &gates).worse.is_some()
@@ -234,6 +273,61 @@ mod tests {
         let count = |loss, slower| (0..200).filter(|&seed| is_ever_worse(seed, loss, slower)).count();
         assert!(count(0.0, 1.0) <= 4 && count(0.0, 2.0) <= 4, "{}", count(0.0, 1.0));
         assert_eq!([count(0.08, 1.0), count(0.0, 4.0)], [200, 200]);
+    }
+
+    /// A gate whose windows are all alike, and in which all that is admitted is served inside the target.
+    fn steady(
+        is_chosen: bool,
+        refused: f64,
+        latency: f64,
+        served: f64,
+        served_before: Option<f64>,
+    ) -> Heartbeat {
+        let window = Window {
+            goodput: 1.0 - refused,
+            refused,
+            shadow_refused: None,
+            latency: Some(latency),
+            served: Some(served),
+        };
+        Heartbeat {
+            trial: Some(1),
+            is_chosen,
+            windows: vec![window; 9],
+            served_before,
+            ..Heartbeat::default()
+        }
+    }
+
+    #[test]
+    fn a_better_share_of_goodput_does_not_pass_a_canary_that_is_slow_or_serves_less() {
+        let live = steady(false, 0.23, 0.05, 90.0, Some(90.0));
+        for (canary, worse, inconclusive) in [
+            (steady(true, 0.0, 0.3, 20.0, Some(90.0)), Some("serves 22% as many"), None),
+            (steady(true, 0.0, 0.3, 20.0, None), None, Some("78% fewer")),
+            (steady(true, 0.23, 0.05, 20.0, Some(90.0)), None, Some("78% fewer")),
+            (steady(true, 0.0, 0.3, 117.0, Some(90.0)), None, Some("6.0 times as slow")),
+            (steady(true, 0.0, 0.05, 117.0, Some(90.0)), None, Some("a quota may be missing")),
+            // A gate that has always had less traffic, and a policy that refuses less at no cost.
+            (steady(true, 0.23, 0.05, 20.0, Some(20.0)), None, None),
+            (steady(true, 0.1, 0.05, 105.0, Some(90.0)), None, None),
+        ] {
+            let found =
+                Comparison::of(Canary { number: 1, cut: 0, is_shadow: false }, &[live.clone(), canary]);
+            for (reason, words) in [(&found.worse, worse), (&found.inconclusive, inconclusive)] {
+                assert_eq!(reason.is_some(), words.is_some(), "{found:?}");
+                assert!(reason.iter().zip(words).all(|(reason, words)| reason.contains(words)), "{found:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_shadow_gets_no_credit_for_requests_that_were_never_served() {
+        let mut gate = steady(true, 0.23, 0.05, 90.0, None);
+        gate.windows.iter_mut().for_each(|window| window.shadow_refused = Some(0.0));
+        let found = Comparison::of(Canary { number: 1, cut: 0, is_shadow: true }, &[gate]);
+        let goodput = found.goodput.unwrap();
+        assert!(goodput.canary == goodput.live && found.inconclusive.unwrap().contains("only a canary"));
     }
 
     #[test]

@@ -3,8 +3,12 @@
 
 pub mod api;
 pub mod canary;
+pub mod confirmation;
+mod follower;
+pub mod heartbeat;
 mod records;
 mod store;
 
-pub use records::{Baseline, Bundle, Canary, DesiredState, Override, Rollout, Rule};
+pub use follower::{Follower, Reading};
+pub use records::{Baseline, Bundle, Canary, DesiredState, MAX_OVERRIDES, Override, Rollout, Rule};
 pub use store::PolicyStore;

@@ -2,9 +2,13 @@
 
 use std::fmt;
 
+use alse_net::security::Denied;
 use alse_store::Format;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+/// In a group, and also among those that one gate holds alone.
+pub const MAX_OVERRIDES: usize = 1_000;
 
 /// It is never changed or removed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,7 +35,7 @@ pub struct Rollout {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Canary {
     pub number: u32,
-    /// It is for the gates whose [`draw`](crate::canary::draw) is at most this.
+    /// It is for the gates whose draw is at most this.
     pub cut: u32,
     pub is_shadow: bool,
 }
@@ -59,6 +63,12 @@ pub struct Baseline {
     pub text: String,
 }
 
+/// Written once, by the first gate that finds none. A gate that finds another knows that etcd has lost its data.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Epoch {
+    pub began: Timestamp,
+}
+
 /// All that a gate acts on. It is also what a gate keeps for a start with no etcd.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DesiredState {
@@ -67,6 +77,9 @@ pub struct DesiredState {
     pub bundles: Vec<Bundle>,
     pub overrides: Vec<Override>,
     pub baseline: Option<Baseline>,
+    /// Format 1 has none, and opens as if the gate had not seen one yet.
+    #[serde(default)]
+    pub epoch: Option<Epoch>,
 }
 
 impl Format for Bundle {
@@ -85,13 +98,44 @@ impl Format for Baseline {
     const VERSION: u64 = 1;
 }
 
-impl Format for DesiredState {
+impl Format for Epoch {
     const VERSION: u64 = 1;
+}
+
+impl Format for DesiredState {
+    const VERSION: u64 = 2;
 }
 
 impl DesiredState {
     pub fn bundle(&self, number: u32) -> Option<&Bundle> {
         self.bundles.iter().find(|bundle| bundle.number == number)
+    }
+}
+
+impl Rollout {
+    /// The bundle that the gate called `name` should have in force.
+    pub fn bundle_for(&self, name: &str) -> u32 {
+        let canary = self.canary.filter(|canary| !canary.is_shadow && canary.includes(name));
+        canary.map_or(self.live, |canary| canary.number)
+    }
+
+    /// The live bundle and the canary, of those that there are.
+    pub(crate) fn numbers(&self) -> impl Iterator<Item = u32> + use<> {
+        [self.live].into_iter().chain(self.canary.map(|canary| canary.number)).filter(|&number| number > 0)
+    }
+}
+
+impl Override {
+    /// `only_of` is a tenant's principal, which may lift or replace only what it imposed itself.
+    pub fn check_removable(&self, only_of: Option<&str>) -> Result<(), Denied> {
+        match only_of {
+            Some(name) if name != self.author && self.until > Timestamp::now() => Err(Denied(format!(
+                "{name} may not lift or replace {}, which {} imposed",
+                self.rule.id(),
+                self.author
+            ))),
+            _ => Ok(()),
+        }
     }
 }
 

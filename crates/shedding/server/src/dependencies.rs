@@ -41,6 +41,7 @@ impl Dependencies {
                     etcd: dependency("etcd")?,
                     cache: dependency("policy_cache")?,
                     manager: Arc::clone(&manager),
+                    lease: Mutex::default(),
                 }
                 .into(),
             )
@@ -106,6 +107,14 @@ impl Dependencies {
             }
         });
         tasks
+    }
+
+    /// Ends the tasks of [`start`](Self::start), and tells the group that this gate is gone.
+    pub async fn stop(&self, mut tasks: JoinSet<()>) {
+        tasks.shutdown().await;
+        if let Some(watcher) = &self.watcher {
+            watcher.leave().await;
+        }
     }
 
     /// What is wrong with each, or null.

@@ -3,24 +3,29 @@
 use std::sync::Arc;
 
 use alse_net::api::{Invalid, Rejection, read};
-use alse_net::security::Caller;
-use alse_rollout::api::{Answer, OverrideCall, PolicyChange, PolicyQuery, Validators};
-use alse_rollout::{Override, PolicyStore};
-use anyhow::{Context, ensure};
+use alse_net::security::{Caller, Denied};
+use alse_rollout::api::{Answer, CONFIRM, OverrideCall, PolicyChange, PolicyQuery, Reply, Validators};
+use alse_rollout::confirmation::{Change, Confirmation};
+use alse_rollout::{MAX_OVERRIDES, Override, PolicyStore};
+use anyhow::{Context, bail, ensure};
 use axum::body::Bytes;
-use axum::extract::State;
+use axum::extract::{RawQuery, State};
 use axum::routing::post;
 use axum::{Extension, Json, Router};
+use tracing::warn;
 
 use super::manager::PolicyManager;
+use super::overrides::Overrides;
+use super::settings;
 use super::watcher::PolicyWatcher;
 use crate::baseline;
 use crate::config::bundle;
 
-const MAX_OVERRIDES: usize = 1_000;
-
-pub const VALIDATORS: Validators =
-    Validators { bundle: bundle::check, baseline: |text| baseline::parse(text).map(drop) };
+pub const VALIDATORS: Validators = Validators {
+    bundle: bundle::check,
+    baseline: |text| baseline::parse(text).map(drop),
+    settings: settings::of_bundle,
+};
 
 #[derive(Clone)]
 pub(crate) struct AdminApi {
@@ -28,7 +33,16 @@ pub(crate) struct AdminApi {
     pub watcher: Option<Arc<PolicyWatcher>>,
 }
 
-type Reply = Result<Json<Answer>, Rejection>;
+/// How far a change of an override has got.
+enum Reach {
+    Group,
+    /// The gate has no etcd, or etcd never had the override.
+    OwnGate,
+    /// With the reason why etcd has not stored it.
+    Fallback(anyhow::Error),
+}
+
+type Response = Result<Json<Reply>, Rejection>;
 
 impl AdminApi {
     pub fn routes(self) -> Router {
@@ -43,74 +57,145 @@ impl AdminApi {
         Ok(&self.watcher.as_ref().context("this gate has no etcd: change its file, or give it --etcd")?.store)
     }
 
-    /// An incident does not wait for etcd.
-    async fn impose(&self, call: OverrideCall, wanted: Override) -> anyhow::Result<Answer> {
-        let (id, mut done) = (wanted.rule.id(), wanted.to_string());
-        let shared = async { call.answer(self.store()?, wanted.author.clone()).await }.await;
-        if let (Err(error), Some(_)) = (&shared, &self.watcher) {
-            done += &format!(", on this gate alone, because of {error:#}");
-        }
-        self.manager.change_overrides(|overrides, _| {
-            let own = &mut overrides.own;
-            own.retain(|other| other.rule.id() != id);
-            ensure!(own.len() < MAX_OVERRIDES, "there are {MAX_OVERRIDES} overrides already");
-            own.extend(shared.is_err().then_some(wanted));
-            Ok(Answer::Done(done))
+    /// An incident does not wait for etcd. For `only_of`, see [`Override::check_removable`].
+    async fn impose(&self, wanted: &Override, only_of: Option<&str>) -> anyhow::Result<Reach> {
+        let id = wanted.rule.id();
+        self.manager.change_overrides(|overrides, group| check_removable(overrides, group, &id, only_of))?;
+        let reach = match &self.watcher {
+            Some(watcher) => {
+                watcher.store.impose(wanted, only_of).await.map_or_else(fall_back, |()| Ok(Reach::Group))?
+            }
+            None => Reach::OwnGate,
+        };
+        self.manager.change_overrides(|overrides, group| {
+            // Another call may have come while etcd was being asked.
+            check_removable(overrides, group, &id, only_of)?;
+            overrides.own.retain(|other| other.rule.id() != id);
+            if !matches!(reach, Reach::Group) {
+                ensure!(overrides.own.len() < MAX_OVERRIDES, "there are {MAX_OVERRIDES} overrides already");
+                overrides.own.push(wanted.clone());
+            }
+            Ok(reach)
         })
     }
 
-    async fn lift(&self, id: String, author: String) -> anyhow::Result<Answer> {
-        let [was_own, was_shared] = self.manager.change_overrides(|own, group| own.lift(&id, group));
-        let mut done = format!("{id} is lifted");
-        match async { OverrideCall::Lift { id: id.clone() }.answer(self.store()?, author.clone()).await }
-            .await
-        {
-            Err(error) if was_shared => done += &format!(" on this gate alone, because of {error:#}"),
-            Err(error) if self.watcher.is_some() && !was_own => return Err(error),
-            Err(_) => ensure!(was_own, "there is no override {id:?}"),
-            Ok(_) => {}
+    async fn lift(&self, id: &str, only_of: Option<&str>) -> anyhow::Result<Reach> {
+        let [was_own, was_shared] = self.manager.change_overrides(|overrides, group| {
+            check_removable(overrides, group, id, only_of).map(|()| overrides.lift(id, group))
+        })?;
+        let lifted = match &self.watcher {
+            Some(watcher) => watcher.store.lift(id, only_of).await,
+            None => Ok(false),
+        };
+        match lifted {
+            Ok(true) => Ok(Reach::Group),
+            // Other gates may hold it although etcd has lost it, and the count shows that.
+            Ok(false) if was_shared => Ok(Reach::Group),
+            Ok(false) if was_own => Ok(Reach::OwnGate),
+            Ok(false) => bail!("there is no override {id:?}"),
+            Err(error) if was_own || was_shared => fall_back(error),
+            Err(error) => Err(error),
         }
-        self.manager.parts.security.note_change(&author, done.clone());
-        Ok(Answer::Done(done))
+    }
+
+    async fn reply(&self, change: &Change, reach: Reach, confirms: bool) -> Reply {
+        let store = self.watcher.as_ref().map(|watcher| &watcher.store);
+        match reach {
+            Reach::Fallback(error) => {
+                let (change, error) = (change.to_string(), format!("{error:#}"));
+                warn!(change, error, "a change holds on this gate alone");
+                Answer::Done(format!("{change}, on this gate alone, because of {error}")).into()
+            }
+            Reach::OwnGate if store.is_none() => Reply {
+                answer: Answer::Done(change.to_string()),
+                confirmation: confirms.then(|| Confirmation {
+                    gates: 1,
+                    applied: 1,
+                    ..Confirmation::default()
+                }),
+            },
+            Reach::OwnGate | Reach::Group => change.reply(store.filter(|_| confirms)).await,
+        }
     }
 }
 
-fn reply(answer: anyhow::Result<Answer>) -> Reply {
-    Ok(Json(answer.map_err(|error| Invalid(format!("{error:#}")))?))
+fn check_removable(
+    overrides: &mut Overrides,
+    group: &[Override],
+    id: &str,
+    only_of: Option<&str>,
+) -> Result<(), Denied> {
+    overrides
+        .in_force(group)
+        .iter()
+        .filter(|each| each.rule.id() == id)
+        .try_for_each(|each| each.check_removable(only_of))
 }
 
-async fn query(State(api): State<AdminApi>, body: Bytes) -> Reply {
+/// What etcd's own record forbids must not be done on this gate either.
+fn fall_back(error: anyhow::Error) -> anyhow::Result<Reach> {
+    if error.is::<Denied>() { Err(error) } else { Ok(Reach::Fallback(error)) }
+}
+
+fn reject(error: anyhow::Error) -> Rejection {
+    error.downcast::<Denied>().map_or_else(|error| Invalid(format!("{error:#}")).into(), Rejection::from)
+}
+
+/// A denial is logged and counted by the listener.
+fn reject_change(error: anyhow::Error) -> Rejection {
+    if !error.is::<Denied>() {
+        warn!(error = format!("{error:#}"), "a change has failed");
+    }
+    reject(error)
+}
+
+async fn query(State(api): State<AdminApi>, body: Bytes) -> Response {
     let call: PolicyQuery = read(&body)?;
-    reply(async { call.answer(api.store()?).await }.await)
+    Ok(Json(call.answer(api.store().map_err(reject)?).await.map_err(reject)?.into()))
 }
 
-async fn change(State(api): State<AdminApi>, Extension(caller): Extension<Caller>, body: Bytes) -> Reply {
-    let call: PolicyChange = read(&body)?;
-    reply(async { call.make(api.store()?, caller.name, VALIDATORS).await.map(Answer::Done) }.await)
+async fn change(
+    State(api): State<AdminApi>,
+    Extension(caller): Extension<Caller>,
+    RawQuery(query): RawQuery,
+    body: Bytes,
+) -> Response {
+    let (call, store): (PolicyChange, _) = (read(&body)?, api.store().map_err(reject)?);
+    let change = call.make(store, caller.name, VALIDATORS).await.map_err(reject_change)?;
+    Ok(Json(api.reply(&change, Reach::Group, query.as_deref() == Some(CONFIRM)).await))
 }
 
 async fn change_override(
     State(api): State<AdminApi>,
     Extension(caller): Extension<Caller>,
+    RawQuery(query): RawQuery,
     body: Bytes,
-) -> Reply {
-    let call: OverrideCall = read(&body)?;
-    reply(match &call {
+) -> Response {
+    let only_of = caller.tenants.as_ref().map(|_| caller.name.as_str());
+    let (change, reach) = match read(&body)? {
         OverrideCall::List => {
             let shown =
                 api.manager.overrides().into_iter().filter(|each| caller.act_for(each.rule.tenant()).is_ok());
-            Ok(Answer::Overrides(shown.collect()))
+            return Ok(Json(Answer::Overrides(shown.collect()).into()));
         }
         OverrideCall::Lift { id } => {
             caller.act_for(id.strip_prefix("tenant/"))?;
-            api.lift(id.clone(), caller.name).await
+            let reach = api.lift(&id, only_of).await.map_err(reject_change)?;
+            let change = Change::Lifted(id);
+            let extent = if matches!(reach, Reach::Fallback(_)) { " on this gate alone" } else { "" };
+            api.manager.parts.security.note_change(&caller.name, format!("{change}{extent}"));
+            (change, reach)
         }
         OverrideCall::Impose { rule, seconds, reason } => {
             caller.act_for(rule.tenant())?;
-            match Override::new(rule.clone(), *seconds, caller.name, reason.clone()) {
-                Ok(wanted) => api.impose(call, wanted).await,
-                Err(error) => Err(error),
-            }
+            let wanted = Override::new(rule, seconds, caller.name.clone(), reason).map_err(reject)?;
+            let reach = api.impose(&wanted, only_of).await.map_err(reject_change)?;
+            (Change::Imposed(wanted), reach)
         }
-    })
+    };
+    let mut reply = api.reply(&change, reach, query.as_deref() == Some(CONFIRM)).await;
+    if only_of.is_some() {
+        reply.confirmation = reply.confirmation.map(Confirmation::counts_only);
+    }
+    Ok(Json(reply))
 }

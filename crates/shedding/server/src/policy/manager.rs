@@ -6,17 +6,20 @@ use alse_adapters::gateways::Xds;
 use alse_gate::audit::Auditor;
 use alse_gate::{Gate, Policy};
 use alse_net::security::Security;
-use alse_rollout::{Canary, DesiredState, Override};
+use alse_rollout::heartbeat::{Heartbeat, Observed, OwnSettings, digest};
+use alse_rollout::{Bundle, Canary, DesiredState, Override};
 use alse_shed::Target;
 use alse_signals::Signals;
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use prometheus::{IntGauge, Registry, register_int_gauge_with_registry};
 use serde_json::{Value, json};
-use tracing::error;
+use tokio::sync::Notify;
+use tracing::{error, info, warn};
 
 use super::overrides::{Overrides, with_overrides};
 use super::selection::{self, Selection};
+use super::settings;
 use crate::baseline;
 use crate::config::{GateConfig, bundle};
 
@@ -32,6 +35,8 @@ pub(crate) struct Parts {
 pub(crate) struct PolicyManager {
     pub name: String,
     pub parts: Parts,
+    /// Wakes the reporter when there may be news for a heartbeat.
+    pub(super) changed: Notify,
     state: Mutex<State>,
     bundle_gauge: IntGauge,
     rejected_gauge: IntGauge,
@@ -40,12 +45,17 @@ pub(crate) struct PolicyManager {
 
 struct State {
     local: GateConfig,
+    own_settings: OwnSettings,
     desired: DesiredState,
+    /// Of the desired rollout and its bundles.
+    rollout_digest: String,
+    /// While it is set, the gate runs the live bundle in place of a canary.
+    is_canary_suspended: bool,
     overrides: Overrides,
     /// The number and the text of the bundle in force.
     bundle: Option<(u32, String)>,
     rejected: Option<String>,
-    shadow: Option<u32>,
+    shadow: Option<Bundle>,
     reference_target: Option<Target>,
     /// The policy of that bundle, or of the gate's own file, before overrides.
     base: Arc<Policy>,
@@ -55,10 +65,10 @@ struct State {
 }
 
 pub(super) struct PolicyStatus {
-    pub bundle: u32,
-    pub rejected: Option<String>,
-    /// With whether this gate runs it.
-    pub canary: Option<(Canary, bool)>,
+    /// It has no figures yet.
+    pub heartbeat: Heartbeat,
+    /// The canary or shadow that this gate was chosen for.
+    pub chosen_for: Option<Canary>,
     pub reference_target: Target,
 }
 
@@ -74,7 +84,10 @@ impl PolicyManager {
         log_refused_model(&local);
         let base = Arc::new(local.policy.clone());
         let state = State {
+            own_settings: OwnSettings::new(settings::of(&local)),
             local,
+            rollout_digest: String::new(),
+            is_canary_suspended: false,
             desired: DesiredState::default(),
             overrides: Overrides::default(),
             bundle: None,
@@ -88,6 +101,7 @@ impl PolicyManager {
         Ok(Self {
             name,
             parts,
+            changed: Notify::new(),
             state: state.into(),
             bundle_gauge: gauge("alse_policy_bundle", "The bundle in force, or 0 for the gate's own file.")?,
             rejected_gauge: gauge(
@@ -104,28 +118,52 @@ impl PolicyManager {
             let bundled =
                 state.bundle.as_ref().map(|(_, text)| bundle::apply(text, &local.options)).transpose()?;
             self.set_base(state, bundled.unwrap_or_else(|| local.clone()))?;
-            state.local = local;
+            (state.own_settings, state.local) = (OwnSettings::new(settings::of(&local)), local);
+            // The file may have been what stood in the bundle's way.
+            if state.rejected.is_some() {
+                self.try_switch(state);
+            }
             Ok(())
         })
     }
 
     /// etcd has changed. False if the gate keeps an earlier bundle. Overrides hold either way.
     pub(super) fn set_desired(&self, desired: DesiredState) -> bool {
-        let rollout = desired.rollout.clone();
+        let (rollout, rollout_digest) =
+            (desired.rollout.clone(), digest(&(&desired.rollout, &desired.bundles)));
         let (is_accepted, is_new_rollout) = self.update(|state| {
             let old = std::mem::replace(&mut state.desired, desired);
-            if (&old.rollout, &old.baseline) != (&rollout, &state.desired.baseline) {
-                state.rejected = self.switch_bundle(state).err().map(|error| format!("{error:#}"));
-                if let Some(error) = &state.rejected {
-                    error!(error, "a bundle is rejected, and the last good one stays");
-                }
+            let arrived = state.desired.overrides.iter().filter(|each| !old.overrides.contains(each));
+            arrived.for_each(|each| state.overrides.yield_to(each));
+            // After etcd has lost its data, an equal rollout may name other bundles.
+            let is_new_rollout = (&old.rollout, &old.bundles) != (&rollout, &state.desired.bundles);
+            if is_new_rollout || old.baseline != state.desired.baseline {
+                self.try_switch(state);
             }
-            (state.rejected.is_none(), old.rollout != rollout)
+            state.rollout_digest = rollout_digest;
+            (state.rejected.is_none(), is_new_rollout)
         });
+        self.changed.notify_one();
         if is_accepted && is_new_rollout {
             self.parts.security.note_change(&rollout.author, rollout.note);
         }
         is_accepted
+    }
+
+    /// A canary cannot be judged or rolled back without etcd, so its gates run the live bundle meanwhile.
+    pub(super) fn suspend_canary(&self, is_suspended: bool) {
+        self.update(|state| {
+            let has_changed = std::mem::replace(&mut state.is_canary_suspended, is_suspended) != is_suspended;
+            if let Some(Canary { number, is_shadow: false, .. }) =
+                self.chosen_for(state).filter(|_| has_changed)
+            {
+                match is_suspended {
+                    true => warn!(canary = number, "the canary is suspended until etcd can be used"),
+                    false => info!(canary = number, "the canary is resumed"),
+                }
+                self.try_switch(state);
+            }
+        });
     }
 
     /// `change` is also given the overrides that etcd holds.
@@ -143,10 +181,27 @@ impl PolicyManager {
 
     pub(super) fn policy_status(&self) -> PolicyStatus {
         let state = self.state.lock();
+        let (chosen_for, overrides) = (self.chosen_for(&state), state.published_overrides.iter());
+        let observed = Observed {
+            rollout: state.rollout_digest.clone(),
+            baseline: state.desired.baseline.as_ref().map(digest),
+            has_own_baseline: state.local.policy.settings.baseline.is_some(),
+            overrides: overrides.map(|each| (each.rule.id(), digest(each))).collect(),
+            own_settings: state.bundle.is_none().then(|| state.own_settings.clone()),
+        };
+        let trial =
+            state.desired.rollout.canary.filter(|canary| canary.is_shadow || !state.is_canary_suspended);
         PolicyStatus {
-            bundle: state.bundle_number(),
-            rejected: state.rejected.clone(),
-            canary: selection::canary(&self.name, &state.desired),
+            heartbeat: Heartbeat {
+                name: self.name.clone(),
+                bundle: state.bundle_number(),
+                rejected: state.rejected.clone(),
+                trial: trial.map(|canary| canary.number),
+                is_chosen: chosen_for.is_some(),
+                observed: Some(observed),
+                ..Heartbeat::default()
+            },
+            chosen_for,
             reference_target: state.reference_target.unwrap_or(state.base.settings.target),
         }
     }
@@ -156,7 +211,7 @@ impl PolicyManager {
         json!({
             "name": self.name,
             "bundle": state.bundle_number(),
-            "shadow": state.shadow,
+            "shadow": state.shadow.as_ref().map(|bundle| bundle.number),
             "rejected": state.rejected,
             "overrides": state.published_overrides,
         })
@@ -171,6 +226,7 @@ impl PolicyManager {
             self.publish(with_overrides(&state.base, &overrides));
             self.audit_overrides(&state.published_overrides, &overrides);
             (state.published_base, state.published_overrides) = (Arc::clone(&state.base), overrides);
+            self.changed.notify_one();
         }
         self.bundle_gauge.set(state.bundle_number().into());
         self.rejected_gauge.set(state.rejected.is_some().into());
@@ -183,15 +239,29 @@ impl PolicyManager {
         self.parts.gate.set_policy(policy);
     }
 
+    fn chosen_for(&self, state: &State) -> Option<Canary> {
+        state.desired.rollout.canary.filter(|canary| canary.includes(&self.name))
+    }
+
+    fn try_switch(&self, state: &mut State) {
+        state.rejected = self.switch_bundle(state).err().map(|error| format!("{error:#}"));
+        if let Some(error) = &state.rejected {
+            error!(error, "a bundle is rejected, and the last good one stays");
+        }
+    }
+
     fn switch_bundle(&self, state: &mut State) -> anyhow::Result<()> {
+        let own = self.chosen_for(state).filter(|canary| canary.is_shadow || !state.is_canary_suspended);
         let Selection { number, config, shadow, reference_target } =
-            selection::select(&self.name, &state.desired, &state.local)?;
+            selection::select(own, &state.desired, &state.local)?;
         let (shadow_number, shadow) = shadow.unzip();
         shadow.iter().try_for_each(|shadow| check_phases(&state.base, shadow))?;
         self.set_base(state, config)?;
         state.reference_target = reference_target;
         state.bundle = state.desired.bundle(number).map(|found| (number, found.text.clone()));
-        if std::mem::replace(&mut state.shadow, shadow_number) != shadow_number {
+        let shadow_bundle = shadow_number.and_then(|number| state.desired.bundle(number));
+        if state.shadow.as_ref() != shadow_bundle {
+            state.shadow = shadow_bundle.cloned();
             self.parts.gate.set_shadow(shadow);
         }
         Ok(())

@@ -21,6 +21,15 @@ impl Overrides {
         [was_own, shared.is_some()]
     }
 
+    /// An override that has just arrived from etcd replaces the gate's own. A block stays unless it has the same
+    /// author, since the new one may be the blocked tenant's.
+    pub fn yield_to(&mut self, arrived: &Override) {
+        self.own.retain(|own| {
+            own.rule.id() != arrived.rule.id()
+                || (matches!(own.rule, Rule::Block(_)) && own.author != arrived.author)
+        });
+    }
+
     /// The gate's own outrank the group's.
     pub fn in_force(&mut self, group: &[Override]) -> Vec<Override> {
         let now = Timestamp::now();
@@ -50,5 +59,26 @@ fn apply(policy: &mut Policy, rule: &Rule) {
             policy.tenant_overrides.insert(tenant.as_bytes().into(), TenantOverride::Exempt);
         }
         Rule::StopShedding => policy.each_gate().for_each(|settings| settings.observe = true),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gates_own_override_yields_to_the_groups_next_unless_it_is_anothers_block() {
+        let new = |rule, author: &str| Override::new(rule, 600.0, author.into(), String::new()).unwrap();
+        let [block, exempt] = [Rule::Block, Rule::Exempt].map(|rule| rule("acme".into()));
+        for (own, arrived, holds) in [
+            (new(exempt.clone(), "acme"), new(block.clone(), "on-call"), &block),
+            (new(block.clone(), "on-call"), new(exempt.clone(), "acme"), &block),
+            (new(block.clone(), "on-call"), new(exempt.clone(), "on-call"), &exempt),
+        ] {
+            let mut overrides = Overrides { own: vec![own], ..Overrides::default() };
+            overrides.yield_to(&arrived);
+            let rules: Vec<_> = overrides.in_force(&[arrived]).into_iter().map(|each| each.rule).collect();
+            assert_eq!(rules, std::slice::from_ref(holds));
+        }
     }
 }

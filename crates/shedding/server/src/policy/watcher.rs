@@ -1,28 +1,28 @@
-//! Follows the policy in etcd, sends heartbeats there, and ends a canary that is worse.
+//! Follows the policy in etcd, and keeps a copy for a start without it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use alse_rollout::canary::{Comparison, Heartbeat, WINDOW};
-use alse_rollout::{DesiredState, PolicyStore};
+use alse_rollout::{DesiredState, Follower, PolicyStore, Reading};
 use alse_store::StateStore;
 use alse_telemetry::dependency::Dependency;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
+use tracing::warn;
 
-use super::manager::{PolicyManager, PolicyStatus};
+use super::manager::PolicyManager;
 
 /// A watch on a frozen etcd stays silent, so it is also read this often.
 const READ_EVERY: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
-const HEARTBEAT_TTL: Duration = Duration::from_secs(30);
-/// About this many of a canary's gates judge it at each window, however many there are.
-const EVALUATORS: usize = 2;
 
 pub(crate) struct PolicyWatcher {
     pub store: PolicyStore,
     pub etcd: Dependency,
     pub cache: Dependency,
     pub manager: Arc<PolicyManager>,
+    /// That of the gate's heartbeat, and when it was granted.
+    pub lease: Mutex<Option<(i64, Instant)>>,
 }
 
 impl PolicyWatcher {
@@ -34,70 +34,38 @@ impl PolicyWatcher {
     }
 
     pub async fn follow(&self, mut known: DesiredState, mut cache: StateStore) {
-        let mut unsaved = None;
+        let (mut follower, mut good) = (Follower::new(known.clone()), known.clone());
+        let (mut is_saved, mut was_away) = (true, false);
         loop {
-            let Some((desired, revision)) = self.etcd.note(self.store.desired_state(&known).await) else {
+            let reading = self.etcd.note_use("read", follower.read(&self.store).await);
+            let Some(Reading { desired, revision, found_loss, problem }) = reading else {
+                was_away = true;
                 sleep(RETRY_AFTER).await;
                 continue;
             };
-            if desired != known && self.manager.set_desired(desired.clone()) {
-                unsaved = Some(desired.clone());
+            if found_loss {
+                warn!(
+                    "etcd has lost data, so the gate writes back the overrides and the baseline that it has"
+                );
             }
-            if let Some(good) = &unsaved
-                && self.cache.note(cache.save(good).await).is_some()
-            {
-                unsaved = None;
+            self.etcd.note_use("records", problem.map_or(Ok(()), Err));
+            if desired != known {
+                (known, is_saved) = (desired.clone(), false);
+                good = match self.manager.set_desired(desired.clone()) {
+                    true => desired,
+                    false => DesiredState { overrides: desired.overrides, epoch: desired.epoch, ..good },
+                };
             }
-            known = desired;
+            // The heartbeat may be gone, and commands count gates by it.
+            if std::mem::take(&mut was_away) || found_loss {
+                *self.lease.lock() = None;
+                self.manager.changed.notify_one();
+            }
+            is_saved = is_saved || self.cache.note(cache.save(&good).await).is_some();
+            // A failed watch is not reported, since the read that follows at once does its work or reports why not.
             if let Ok(Err(_)) = timeout(READ_EVERY, self.store.until_changed(revision)).await {
                 sleep(RETRY_AFTER).await;
             }
-        }
-    }
-
-    /// A failure here shows in [`follow`](Self::follow) too, which reports it.
-    pub async fn report(&self) {
-        let (gate, mut lease) = (&self.manager.parts.gate, None::<(i64, Instant)>);
-        let (mut heartbeat, mut told, mut before) =
-            (Heartbeat { name: self.manager.name.clone(), ..Heartbeat::default() }, None, gate.score());
-        let mut chosen_gates = 1;
-        loop {
-            let (PolicyStatus { bundle, rejected, canary, reference_target: target }, score) =
-                (self.manager.policy_status(), gate.score());
-            let trial = canary.map(|(canary, _)| canary.number);
-            if trial.is_some() && heartbeat.trial == trial {
-                heartbeat.add_window([&before, &score], target.latency, target.percentile.quantile());
-            } else {
-                heartbeat.windows.clear();
-            }
-            before = score;
-            heartbeat = Heartbeat {
-                bundle,
-                rejected,
-                trial,
-                is_chosen: canary.is_some_and(|(_, is_chosen)| is_chosen),
-                ..heartbeat
-            };
-
-            if lease.is_none_or(|(_, since)| since.elapsed() > HEARTBEAT_TTL / 2) {
-                (lease, told) =
-                    (self.store.lease(HEARTBEAT_TTL).await.ok().map(|id| (id, Instant::now())), None);
-            }
-            if let Some((id, _)) = lease.filter(|_| told.as_ref() != Some(&heartbeat)) {
-                told = self.store.announce(&heartbeat, id).await.ok().map(|()| heartbeat.clone());
-            }
-            if let Some((canary, true)) = canary
-                && fastrand::usize(..chosen_gates) < EVALUATORS
-                && let Ok(gates) = self.store.gates().await
-            {
-                let comparison = Comparison::of(canary, &gates);
-                chosen_gates = comparison.gates[1].max(1);
-                // A shadow harms nobody, and stays to be looked at.
-                if let Some(why) = comparison.worse.filter(|_| !canary.is_shadow) {
-                    let _ = self.store.abort(canary, format!("the gate {}", heartbeat.name), &why).await;
-                }
-            }
-            sleep(WINDOW).await;
         }
     }
 }

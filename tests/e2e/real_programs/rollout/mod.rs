@@ -1,18 +1,21 @@
 //! Gates that share policy through a real etcd.
 
+mod confirmation;
+mod failures;
+mod recovery;
+
 use std::fs;
 use std::process::{Command, Output, Stdio};
-use std::time::Instant;
 
-use alse_testkit::{Backend, Daemon, Server, assert_fails_naming, eventually, trial_with};
+use alse_testkit::{Backend, Client, Daemon, Server, assert_fails_naming, eventually, trial_with};
 use futures_util::future::join_all;
 use libtest_mimic::Trial;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{ALSE, stdout_of};
 
 pub fn trials() -> Vec<Trial> {
-    vec![
+    let own = vec![
         trial_with(&["etcd"], "rollout::bundles_reach_twenty_gates_and_never_overwrite_each_other", bundles),
         trial_with(&["etcd", "etcdctl"], "rollout::gates_outlast_a_frozen_dead_or_compacted_etcd", outages),
         trial_with(
@@ -24,11 +27,13 @@ pub fn trials() -> Vec<Trial> {
         trial_with(&["etcd"], "rollout::policy_arrives_through_etcds_grpc_proxy", grpc_proxy),
         trial_with(&["etcd"], "rollout::a_shadow_is_judged_and_a_worse_canary_rolls_back", canaries),
         trial_with(&["etcd"], "rollout::overrides_and_baselines_reach_every_gate", overrides_and_baselines),
-    ]
+    ];
+    [own, confirmation::trials(), failures::trials(), recovery::trials()].into_iter().flatten().collect()
 }
 
 const OPEN: &str = "[gate]\ntarget_p95 = '10min'\n";
 const HARSH: &str = "[gate]\ntarget_p95 = '10min'\ntenant.acme.min_shed = 1\n";
+const IS_UP: &str = r#"alse_dependency_up{dependency="etcd"}"#;
 const ACME: &[(&str, &str)] = &[("x-tenant-id", "acme")];
 
 struct Group {
@@ -38,23 +43,27 @@ struct Group {
 
 impl Group {
     async fn of(count: usize) -> Self {
-        let (etcd, backend) = (Server::etcd().await, Backend::start().await);
-        let config = |index| {
-            format!(
-                "{OPEN}audit = 'audit.jsonl'\nname = 'gate-{index}'\netcd = 'http://127.0.0.1:1,{}/shop'",
-                etcd.url()
-            )
-        };
-        let gates = join_all(
-            (0..count).map(async |index| Daemon::start(ALSE, backend.address, &config(index)).await),
-        )
-        .await;
-        let group = Self { etcd, gates };
+        Self::on(Server::etcd().await, count, "").await
+    }
+
+    /// `rest` ends the gates' files.
+    async fn on(etcd: Server, count: usize, rest: &str) -> Self {
+        let group = Self { gates: Self::gates(&etcd, count, "", rest).await, etcd };
         eventually("all are present", async || {
-            count == 0 || group.say("policy list").contains(&format!("{count} gates run their own"))
+            group.json("policy list")["listing"]["gates"].as_array().unwrap().len() == count
         })
         .await;
         group
+    }
+
+    /// `login` is `USER:PASSWORD@`, or empty.
+    async fn gates(etcd: &Server, count: usize, login: &str, rest: &str) -> Vec<Daemon> {
+        let (backend, url) =
+            (Backend::start().await, format!("http://{login}127.0.0.1:1,{}/shop", etcd.url()));
+        let config =
+            |index| format!("{OPEN}audit = 'audit.jsonl'\nname = 'gate-{index}'\netcd = '{url}'\n{rest}");
+        join_all((0..count).map(async |index| Daemon::start(ALSE, backend.address, &config(index)).await))
+            .await
     }
 
     fn command(&self, line: &str) -> Command {
@@ -71,6 +80,10 @@ impl Group {
 
     fn say(&self, line: &str) -> String {
         String::from_utf8(stdout_of(&mut self.command(line))).unwrap()
+    }
+
+    fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.say(&format!("{line} --json"))).unwrap()
     }
 
     fn push(&self, text: &str, flags: &str) -> String {
@@ -100,10 +113,7 @@ impl Group {
 
 async fn bundles() {
     let group = Group::of(20).await;
-    let began = Instant::now();
-    assert_eq!(group.push(HARSH, "-m harsh"), "Bundle 1 is live.\n");
-    group.until_all("alse_policy_bundle", 1.0).await;
-    println!("twenty gates took a bundle in {:?}", began.elapsed());
+    assert_eq!(group.push(HARSH, "-m harsh"), "Bundle 1 is live.\n20 of 20 gates have applied it.\n");
     assert_eq!(group.refusing().await, 20);
     assert_eq!(group.gates[0].audited("audit.jsonl", "changed", 1).await[0]["what"], "bundle 1 is live");
 
@@ -115,12 +125,13 @@ async fn bundles() {
             && group.say("policy diff policy.toml").is_empty()
     );
     assert_fails_naming(&group.run("policy push policy.toml --after 1"), &["the newest bundle is 2"]);
-    assert_eq!([group.say("policy rollback"), group.say("policy show")], ["Bundle 1 is live.\n", HARSH]);
+    assert!(group.say("policy rollback").starts_with("Bundle 1 is live.\n20 of 20"));
+    assert_eq!(group.say("policy show"), HARSH);
 
     let racers = (0..6).map(|index| {
         group.etcd.write(&format!("{index}.toml"), &format!("{OPEN}# {index}\n"));
         group
-            .command(&format!("policy push {index}.toml"))
+            .command(&format!("policy push {index}.toml --json"))
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
@@ -129,8 +140,9 @@ async fn bundles() {
     let mut stored = 0;
     for (index, racer) in racers.collect::<Vec<_>>().into_iter().enumerate() {
         let output = racer.wait_with_output().unwrap();
-        match str::from_utf8(&output.stdout).unwrap().split(' ').nth(1) {
-            Some(number) => {
+        match serde_json::from_slice::<Value>(&output.stdout).unwrap_or_default()["done"].as_str() {
+            Some(done) => {
+                let number = done.split(' ').nth(1).unwrap();
                 stored +=
                     usize::from(group.say(&format!("policy show {number}")) == format!("{OPEN}# {index}\n"))
             }
@@ -141,7 +153,7 @@ async fn bundles() {
 }
 
 async fn outages() {
-    let (mut group, is_up) = (Group::of(2).await, r#"alse_dependency_up{dependency="etcd"}"#);
+    let (mut group, is_up) = (Group::of(2).await, IS_UP);
     group.push(HARSH, "");
     group.until_all("alse_policy_bundle", 1.0).await;
     for (stop, gate) in [("STOP", &group.gates[0]), ("KILL", &group.gates[1])] {
@@ -165,9 +177,10 @@ async fn outages() {
     alse_testkit::signal("STOP", group.gates[0].id());
     group.etcd.start().await;
     eventually("etcd is ready", async || group.run("policy list").status.success()).await;
-    (0..3).for_each(|_| drop(group.push(OPEN, "")));
-    let status: serde_json::Value =
-        serde_json::from_str(&group.etcdctl(&["get", "none", "-w", "json"])).unwrap();
+    group.etcd.write("policy.toml", OPEN);
+    // Whether a push succeeds depends on which gates have heartbeats by then. It is stored either way.
+    (0..3).for_each(|_| drop(group.run("policy push policy.toml")));
+    let status: Value = serde_json::from_str(&group.etcdctl(&["get", "none", "-w", "json"])).unwrap();
     group.etcdctl(&["compact", &status["header"]["revision"].to_string()]);
     alse_testkit::signal("CONT", group.gates[0].id());
     group.until_all("alse_policy_bundle", 4.0).await;
@@ -183,15 +196,21 @@ async fn outages() {
 
 async fn canaries() {
     let group = Group::of(4).await;
-    assert_eq!(group.push(HARSH, "--shadow"), "Bundle 1 is a shadow on 4 of 4 gates.\n");
+    assert_eq!(
+        group.push(HARSH, "--shadow"),
+        "Bundle 1 is a shadow on 4 of 4 gates.\n4 of 4 gates have applied it.\n"
+    );
     eventually("the shadow is found worse", async || {
         assert_eq!(group.refusing().await, 0);
         group.say("policy report").contains("It is worse: its goodput is 0.0%")
     })
     .await;
-    assert_eq!(group.say("policy rollback"), "The canary 1 is rolled back.\n");
+    assert_eq!(group.say("policy rollback"), "The canary 1 is rolled back.\n4 of 4 gates have applied it.\n");
 
-    assert_eq!(group.push(HARSH, "--canary 25%"), "Bundle 2 is a canary on 1 of 4 gates.\n");
+    assert_eq!(
+        group.push(HARSH, "--canary 25%"),
+        "Bundle 2 is a canary on 1 of 4 gates.\n1 of 1 gate has applied it.\n"
+    );
     eventually("one refuses", async || group.refusing().await == 1).await;
     assert_fails_naming(&group.run("policy push policy.toml"), &["a canary is running"]);
     eventually("it is rolled back", async || group.refusing().await == 0).await;
@@ -202,29 +221,38 @@ async fn canaries() {
         group.refusing().await == 0 && group.say("policy report").contains("not clearly worse")
     })
     .await;
-    assert_eq!(group.say("policy promote"), "Bundle 3 is live.\n");
+    assert_eq!(group.say("policy promote"), "Bundle 3 is live.\n4 of 4 gates have applied it.\n");
     group.until_all("alse_concurrency_limit", 7.0).await;
 
-    group.push(&format!("{OPEN}phase = [{{ name = 'new' }}]"), "--canary 25%");
+    group.etcd.write("policy.toml", &format!("{OPEN}phase = [{{ name = 'new' }}]"));
+    assert_fails_naming(&group.run("policy push policy.toml --canary 25%"), &["0 of 1", "needs a restart"]);
     eventually("one that a gate rejects is rolled back", async || {
-        group.say("policy report").contains("needs a restart")
+        group.say("policy report").contains("is rolled back: gate-")
+    })
+    .await;
+
+    group.push(&format!("{OPEN}limit = 1"), "--shadow");
+    eventually("a shadow is not passed for what it cannot show", async || {
+        group.refusing().await == 0 && group.say("policy report").contains("no verdict: it refuses no more")
     })
     .await;
 }
 
 async fn overrides_and_baselines() {
     let mut group = Group::of(2).await;
-    group.say("override block acme --for 1h -m flood");
-    group.until_all("alse_overrides", 1.0).await;
+    assert!(group.say("override block acme --for 1h -m flood").ends_with("2 of 2 gates have applied it.\n"));
     assert!(
         group.refusing().await == 2
             && group.say("override list").starts_with("tenant/acme: the tenant \"acme\" is blocked until")
     );
-    group.say("override lift tenant/acme");
-    group.until_all("alse_overrides", 0.0).await;
+    assert_eq!(
+        group.say("override lift tenant/acme"),
+        "Tenant/acme is lifted.\n2 of 2 gates have applied it.\n"
+    );
+    assert_eq!(group.refusing().await, 0);
 
-    group.etcd.write("baseline.json", include_str!("../proxy/baseline-v1.json"));
-    group.say("policy baseline baseline.json");
+    group.etcd.write("baseline.json", include_str!("../../proxy/baseline-v1.json"));
+    assert!(group.say("policy baseline baseline.json").contains("2 of 2 gates"));
     let cache = group.gates[0].folder.path().join("alse-policy-shop.json");
     eventually("the baseline is kept", async || fs::read_to_string(&cache).unwrap().contains("tau_seconds"))
         .await;
@@ -277,18 +305,50 @@ async fn passwords() {
         assert_fails_naming(&refused, &["password is missing or wrong"]);
         assert!(!String::from_utf8_lossy(&refused.stderr).contains("hunter2"));
     }
+
+    let wrong =
+        Daemon::deciding(ALSE, &format!("target_p95 = '1s'\netcd = '{}'", url("alse:hunter2@"))).await;
+    let logins = async || -> u32 {
+        let metrics = Client::http1(group.etcd.address).get("/metrics").await;
+        let series = r#"grpc_server_started_total{grpc_method="Authenticate""#;
+        metrics
+            .text()
+            .lines()
+            .find(|line| line.starts_with(series))
+            .unwrap()
+            .rsplit(' ')
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
+    };
+    let before = logins().await;
+    for _ in 0..40 {
+        let answer = wrong.admin.post("/v1/history", json!({ "call": "list" })).await;
+        assert!(answer.text().contains("password is missing or wrong"), "{answer:?}");
+    }
+    assert!(logins().await - before < 20, "a refused login was tried again at each call");
+    let url = group.etcd.url();
+    let change =
+        ["--endpoints", &url, "--user", "root:secret", "user", "passwd", "alse", "--interactive=false"];
+    group.etcd.write("password", "hunter2\n");
+    stdout_of(
+        Command::new("etcdctl")
+            .args(change)
+            .stdin(fs::File::open(group.etcd.folder().join("password")).unwrap()),
+    );
+    eventually("it logs in after the pause", async || wrong.metric(IS_UP).await == 1.0).await;
 }
 
 async fn failover() {
     let group = Group::of(1).await;
     let url = format!("http://127.0.0.1:1,{}/shop", group.etcd.url());
-    // Neither of these reads first, so its first call to the dead member is a write.
-    group.etcd.write("baseline.json", include_str!("../proxy/baseline-v1.json"));
+    group.etcd.write("baseline.json", include_str!("../../proxy/baseline-v1.json"));
     for line in ["policy baseline baseline.json", "override block acme --for 1min"] {
         let output = with_etcd(line, &url, &group.etcd);
         assert!(output.status.success(), "{output:?}");
     }
-    group.until_all("alse_overrides", 1.0).await;
+    assert_eq!(group.refusing().await, 1);
     let unreachable = with_etcd("policy list", "http://127.0.0.1:1", &group.etcd);
     assert_fails_naming(&unreachable, &["etcd at http://127.0.0.1:1", "refused"]);
 }

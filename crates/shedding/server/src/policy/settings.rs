@@ -1,0 +1,116 @@
+//! Lists the settings that a bundle replaces, one a line, so that a gate's own file can be compared with a bundle.
+//!
+//! The lines go to etcd, so they hold no address or secret.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use alse_gate::{Policy, Route};
+use alse_shed::{Quota, TenantLimits};
+use humantime::format_duration;
+
+use crate::config::{GateConfig, GateOptions, bundle};
+
+pub(super) fn of_bundle(text: &str) -> anyhow::Result<Vec<String>> {
+    bundle::apply(text, &GateOptions::default()).map(|config| of(&config))
+}
+
+/// Tenants come last, since they may be many and a heartbeat cuts the list short.
+pub(super) fn of(GateConfig { target, policy, options, audit, .. }: &GateConfig) -> Vec<String> {
+    let target_key = format!("target_{}", target.percentile).to_lowercase().replace('.', "");
+    let stages: Vec<&str> = options.brownout.iter().map(|name| name.0.as_str()).collect();
+    let keys = [
+        time(&target_key, Some(target.latency)),
+        pair("limit", options.limit.as_ref().map(|given| given.0)),
+        pair("max_shed", options.max_shed.as_ref().map(|given| given.0)),
+        pair("max_streams", options.max_streams.as_ref().map(|given| given.0)),
+        pair("priority_header", options.priority_header.as_ref().map(|given| &given.0)),
+        pair("tenant_header", options.tenant_header.as_ref().map(|given| &given.0)),
+        pair("first_token", options.first_token.then_some(true)),
+        pair("costly_tokens", options.costly_tokens.as_ref().map(|given| given.0)),
+        pair("brownout", (!stages.is_empty()).then(|| stages.join(", "))),
+        pair("engine classes", options.engine.as_ref().map(|engine| engine.names().join(", "))),
+    ];
+    let mut paths: Vec<String> = policy.routes.iter().map(|each| route(each, policy)).collect();
+    paths.extend(options.health_paths.iter().map(|path| format!("health path {}", path.0)));
+    paths.extend(options.stream_paths.iter().map(|path| format!("stream path {}", path.0)));
+    paths.sort_unstable();
+    let phases = options.phase.iter().filter_map(|phase| {
+        time(&format!("phase {}: target", phase.name.0), phase.target.map(|given| given.0))
+    });
+    let named = policy.tenants.iter().map(|(id, limits)| {
+        let audit = pair("audit", audit.tenants.get(id).map(|path| path.display()));
+        tenant(format!("tenant {}", String::from_utf8_lossy(id)), limits, audit)
+    });
+    let mut tenants: Vec<String> = named
+        .chain(policy.others.iter().map(|limits| tenant("other tenants".into(), limits, None)))
+        .collect();
+    tenants.sort_unstable();
+    keys.into_iter().flatten().chain(phases).chain(paths).chain(tenants).collect()
+}
+
+fn route(route: &Route, policy: &Policy) -> String {
+    let methods: String = route.methods.iter().map(|method| format!("{method} ")).collect();
+    let keys = [
+        pair("priority", route.priority.map(|priority| priority.name())),
+        pair("cost", route.limits.cost),
+        time("target", route.limits.target),
+        pair("exempt", route.is_exempt.then_some(true)),
+        pair("max_concurrency", route.limits.cap.map(|cap| cap.most)),
+        time("snapshot", route.snapshot),
+        pair("first_token", route.first_token),
+        // Phase 0 is for the requests that are in none.
+        pair("phase", route.phase.and_then(|phase| Some(&policy.phases.get(phase.checked_sub(1)?)?.0))),
+    ];
+    table(format!("route {methods}{}", route.path), keys)
+}
+
+/// With what it has from its tier.
+fn tenant(heading: String, limits: &TenantLimits, audit: Option<String>) -> String {
+    let defaults = TenantLimits::DEFAULT;
+    let number = |key, value: f64, default: f64| pair(key, (value != default).then_some(value));
+    let rate = |Quota { amount, period }| format!("{amount}/{}", format_duration(period));
+    let keys = [
+        time("target", limits.target),
+        number("weight", limits.weight, defaults.weight),
+        pair("max_concurrency", limits.max_concurrency),
+        pair("rate", limits.requests.map(rate)),
+        pair("tokens", limits.tokens.map(rate)),
+        number("min_shed", limits.min_shed, defaults.min_shed),
+        number("max_shed", limits.max_shed, defaults.max_shed),
+        audit,
+    ];
+    table(heading, keys)
+}
+
+fn table(heading: String, keys: impl IntoIterator<Item = Option<String>>) -> String {
+    let keys: Vec<String> = keys.into_iter().flatten().collect();
+    if keys.is_empty() { heading } else { format!("{heading}: {}", keys.join(", ")) }
+}
+
+fn pair(key: &str, value: Option<impl Display>) -> Option<String> {
+    value.map(|value| format!("{key} = {value}"))
+}
+
+fn time(key: &str, value: Option<Duration>) -> Option<String> {
+    pair(key, value.map(format_duration))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_setting_that_is_given_has_a_line_and_a_tenant_shows_its_tier() {
+        let bundle = "[gate]\ntarget_p999 = '1s'\nmax_shed = '15%'\nhealth_paths = ['/healthz']\n\
+                      phase = [{ name = 'a' }, { name = 'b' }]\n\
+                      route = [{ path = '/reports', methods = ['GET'], cost = 5, phase = 'b' }]\n\
+                      tier.gold = { rate = '100/s', tenants = ['acme'] }";
+        let lines = [
+            "target_p999 = 1s",
+            "max_shed = 0.15",
+            "health path /healthz",
+            "route GET /reports: cost = 5, phase = b",
+            "tenant acme: rate = 100/1s",
+        ];
+        assert_eq!(super::of_bundle(bundle).unwrap(), lines);
+    }
+}
