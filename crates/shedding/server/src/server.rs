@@ -119,7 +119,7 @@ impl GateServer {
         draining: CancellationToken,
     ) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            let (_dependencies, security, mut servers) =
+            let (dependencies, security, mut servers) =
                 (self.dependencies.start().await, &self.manager.parts.security, JoinSet::new());
             if let Some((proxy, listener)) = self.proxy.clone().zip(listeners.proxy) {
                 servers
@@ -144,6 +144,7 @@ impl GateServer {
             }
             draining.cancelled().await;
             servers.join_all().await;
+            self.dependencies.stop(dependencies).await;
             self.signals.stop();
             tokio::join!(self.auditor.close(), security.flush_audit());
             if let Some(traces) = &self.traces {
