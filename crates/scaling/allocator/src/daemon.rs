@@ -45,8 +45,8 @@ pub fn run(config: Config, draining: CancellationToken) -> LocalBoxFuture<'stati
         let status =
             Box::new(move || json!({ "plan": shown.plan(), "failing": { "state": failing.error() } }));
         let admin = Admin { routes: shared.routes(), ..Admin::new(vec![registry], status, draining.clone()) };
-        tokio::spawn(admin.serve(listener, security));
-        let rate_loop = async {
+        alse_telemetry::tasks::spawn("admin listener", admin.serve(listener, Arc::clone(&security)));
+        let leading = async {
             loop {
                 // Only a write, by this allocator or another, shows that writes work: a full disk can still be read.
                 match store.note_use("read", ledger_store.vacancy(2 * period).await) {
@@ -61,7 +61,8 @@ pub fn run(config: Config, draining: CancellationToken) -> LocalBoxFuture<'stati
                 sleep(period / 4).await;
             }
         };
-        draining.run_until_cancelled(rate_loop).await;
+        draining.run_until_cancelled(leading).await;
+        security.flush_audit().await;
         Ok(())
     })
 }

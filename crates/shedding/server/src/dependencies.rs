@@ -7,6 +7,7 @@ use std::time::Duration;
 use alse_net::allocator::AllocatorOptions;
 use alse_store::{Location, StateStore};
 use alse_telemetry::dependency::Dependency;
+use alse_telemetry::tasks::essential;
 use parking_lot::Mutex;
 use prometheus::Registry;
 use serde_json::{Value, json};
@@ -85,8 +86,8 @@ impl Dependencies {
             );
             let (known, follower, reporter) =
                 (watcher.restore(&mut cache).await, Arc::clone(watcher), Arc::clone(watcher));
-            tasks.spawn(async move { follower.follow(known, cache).await });
-            tasks.spawn(async move { reporter.report().await });
+            tasks.spawn(essential("policy watcher", async move { follower.follow(known, cache).await }));
+            tasks.spawn(essential("heartbeat", async move { reporter.report().await }));
         }
         if let Some((mut checkpointer, store)) = self
             .state
@@ -94,18 +95,22 @@ impl Dependencies {
             .and_then(|(checkpointer, store)| Some((checkpointer.lock().take()?, Arc::clone(store))))
         {
             checkpointer.restore(&store).await;
-            tasks.spawn(async move { checkpointer.save_periodically(&store).await });
+            tasks
+                .spawn(essential("checkpoints", async move { checkpointer.save_periodically(&store).await }));
         }
         if let Some((options, allocator)) = self.allocator.clone() {
             let (gate, name) = (manager.parts.gate.clone(), manager.name.clone());
-            tasks.spawn(async move { grants::follow(gate, name, options, &allocator).await });
+            tasks.spawn(essential(
+                "grants",
+                async move { grants::follow(gate, name, options, &allocator).await },
+            ));
         }
-        tasks.spawn(async move {
+        tasks.spawn(essential("policy upkeep", async move {
             loop {
                 tokio::time::sleep(EXPIRE_EVERY).await;
                 manager.expire_overrides();
             }
-        });
+        }));
         tasks
     }
 
