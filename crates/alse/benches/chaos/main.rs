@@ -8,7 +8,8 @@ mod replica;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::process::{Command, Stdio};
+use std::io::{self, PipeWriter, Write};
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -46,9 +47,10 @@ impl Site {
             format!("admin = '{}'\n[proxy]\nlisten = {listen}\nupstream = {urls:?}\n", admin.address);
         fs::write(folder.path().join("alse.toml"), config(&addresses, 0)).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_alse"));
-        command.args(["proxy", "--config", "alse.toml"]).current_dir(&folder).stderr(Stdio::piped());
+        command.args(["proxy", "--config", "alse.toml"]).current_dir(&folder).stderr(full_pipe());
         let alse = Running(command.spawn().unwrap());
         eventually("it listens", async || tokio::net::TcpStream::connect(admin.address).await.is_ok()).await;
+        admin.get("/healthz").await;
         Self { alse, folder, addresses, admin, replicas }
     }
 
@@ -70,6 +72,13 @@ impl Site {
         let series = metrics.text().lines().filter(|line| line.starts_with(name));
         series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
     }
+}
+
+fn full_pipe() -> PipeWriter {
+    let (unread, pipe) = io::pipe().unwrap();
+    let mut filler = pipe.try_clone().unwrap();
+    std::thread::spawn(move || (filler.write_all(&vec![0; 1 << 20]), unread));
+    pipe
 }
 
 fn config(addresses: &str, round: usize) -> String {
@@ -128,9 +137,7 @@ async fn main() {
         (site.sum("alse_requests_total").await, site.sum("alse_requests_abandoned_total").await);
     let sent = fates.values().sum::<u64>() - fates["left in its head"];
     println!("Of {sent} whole heads, {decided} were decided on and {abandoned} left the queue.");
-    let (ejections, dropped) =
-        (site.sum("alse_ejections_total").await, site.sum("alse_log_lines_dropped").await);
-    println!("There were {ejections} ejections, and {dropped} log lines were dropped.");
+    println!("There were {} ejections.", site.sum("alse_ejections_total").await);
     assert!(!fates.keys().any(|fate| fate.starts_with(LOST)));
     assert_eq!(decided + abandoned, sent);
     let (settled, last) = (usages[SETTLED_AFTER.min(minutes) - 1], usages[minutes - 1]);

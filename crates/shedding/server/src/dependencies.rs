@@ -105,7 +105,7 @@ impl Dependencies {
                 async move { grants::follow(gate, name, options, &allocator).await },
             ));
         }
-        tasks.spawn(essential("policy upkeep", async move {
+        tasks.spawn(essential("override expiry", async move {
             loop {
                 tokio::time::sleep(EXPIRE_EVERY).await;
                 manager.expire_overrides();
