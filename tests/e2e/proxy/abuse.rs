@@ -146,7 +146,8 @@ async fn an_upload_that_falls_silent_ends_unless_it_is_a_stream() {
             "content-length: 9\r\n\r\nhalf",
             "accept: text/event-stream\r\ncontent-length: 9\r\n\r\n",
         ] {
-            assert!(upload("/upload", rest).await.head().await.starts_with("HTTP/1.1 408"), "{rest}");
+            let head = upload("/upload", rest).await.head().await;
+            assert!(head.starts_with("HTTP/1.1 408") && head.contains("connection: close"), "{rest}: {head}");
         }
         assert!(answered_early.head().await.starts_with("HTTP/1.1 200"));
         assert!(answered_early.head().await.contains("half"), "it is closed after what came");

@@ -99,6 +99,8 @@ async fn with_a_health_check_it_waits_for_one_pass_and_forgives_later_failures()
             .await;
     eventually("it is checked", async || service.asked("/up").len() > 1).await;
     assert_eq!(alse.admin.get("/readyz").await.status, 503);
+    let waiting = alse.until_logged("waiting for the service: not ready", 1).await;
+    assert!(waiting["error"].as_str().unwrap().contains("503"));
     service.answer(200, "up");
     eventually("it is ready", async || alse.admin.get("/readyz").await.status == 200).await;
     eventually("it is in service", async || {

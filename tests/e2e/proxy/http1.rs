@@ -2,11 +2,12 @@
 
 use std::io::ErrorKind;
 
-use alse_testkit::{Client, Daemon, Raw};
+use alse_testkit::{Client, Daemon, Raw, body};
+use http::Request;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
-use crate::{GENEROUS, in_front_of};
+use crate::{GENEROUS, PINNED, in_front_of};
 
 struct Hop {
     alse: Daemon,
@@ -67,6 +68,7 @@ async fn an_untidy_answer_is_mended_and_passed_on() {
         ("200 OK", "X-A : b\r\n", "x-a: b\r\n"),
         ("200 OK", "x-a: b\r\n c\r\n", "x-a: b   c\r\n"),
         ("200 OK", &many, &many),
+        ("200 OK", "content-length: 0, 0\r\n", "content-length: 0\r\n"),
         ("426 Upgrade Required", "connection: upgrade\r\nupgrade: websocket\r\n", "upgrade: websocket\r\n"),
     ] {
         let answer = format!("HTTP/1.1 {status}\r\n{fields}connection: close\r\ncontent-length: 0\r\n\r\n");
@@ -114,4 +116,32 @@ async fn only_the_service_answers_an_expectation() {
         service.0.write_all(b"HTTP/1.1 204 No Content\r\nconnection: close\r\n\r\n").await.unwrap();
         assert!(client.head().await.starts_with("HTTP/1.1 204"));
     }
+}
+
+#[tokio::test]
+async fn an_http2_post_with_no_body_says_so_in_http1() {
+    let hop = Hop::start().await;
+    let client = Client::http2(hop.alse.address);
+    tokio::spawn(async move { client.try_open(Request::post("/").body(body("")).unwrap()).await });
+    assert!(Raw(hop.listener.accept().await.unwrap().0).head().await.contains("content-length: 0\r\n"));
+}
+
+#[tokio::test]
+async fn the_wait_for_a_100_holds_a_slot_only_if_the_service_is_known_to_send_one() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let alse = in_front_of(listener.local_addr().unwrap(), &format!("upload_timeout = '1s'\n{PINNED}")).await;
+    let (hop, request) = (
+        Hop { alse, listener },
+        "PUT / HTTP/1.1\r\nhost: h\r\nexpect: 100-continue\r\ncontent-length: 4\r\n\r\n",
+    );
+    let (mut ignored, _service) = hop.send(request).await;
+    hop.alse.until_gate_holds(0, 1).await;
+    assert!(ignored.head().await.starts_with("HTTP/1.1 408"));
+
+    let mut met = hop.answer(request, "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 204 No Content\r\n\r\n").await;
+    assert!(met.head().await.starts_with("HTTP/1.1 100"));
+    drop(met);
+    let _queued = hop.send(request).await;
+    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    hop.alse.until_gate_holds(1, 0).await;
 }

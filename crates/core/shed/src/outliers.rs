@@ -20,6 +20,8 @@ const TOLERATED_RATIO: f64 = 1.5;
 const OUTLIER_SHARE: f64 = 0.2;
 /// Beyond this, the peers are too bad to compare with.
 const MAX_TOLERATED_SHARE: f64 = 0.9;
+/// While capacity is short, a replica with fewer bad answers than this serves more than its ejection would save.
+const USEFUL_UP_TO_SHARE: f64 = 0.5;
 const SLOW_RATIO: f64 = 3.0;
 /// In targets. One long poll must not stand for a replica's usual latency.
 const MAX_COUNTED_LATENCY: f64 = 10.0;
@@ -86,11 +88,12 @@ pub struct Peers {
     bad_share: f64,
     mean_seconds: Option<f64>,
     allow_ejection: bool,
+    lack_capacity: bool,
 }
 
 impl Peers {
-    /// At most `max_ejected` of the replicas may be ejected, as a share, and never the last.
-    pub fn of(others: &[OutlierDetector], max_ejected: f64) -> Self {
+    /// At most `max_ejected` of the replicas may be ejected, as a share. Any share over 0 allows one, but never the last.
+    pub fn of(others: &[OutlierDetector], max_ejected: f64, lack_capacity: bool) -> Self {
         let serving = || others.iter().filter(|other| !other.is_ejected());
         let ejected = others.len() - serving().count();
         Self {
@@ -98,7 +101,9 @@ impl Peers {
             bad_share: low_median(serving().map(|other| other.bad_shares[0].max(other.bad_shares[1])))
                 .unwrap_or(1.0),
             mean_seconds: low_median(serving().filter_map(|other| other.mean_seconds)),
-            allow_ejection: (ejected + 1) as f64 <= max_ejected * (others.len() + 1) as f64,
+            allow_ejection: max_ejected > 0.0
+                && (ejected == 0 || (ejected + 1) as f64 <= max_ejected * (others.len() + 1) as f64),
+            lack_capacity,
         }
     }
 
@@ -152,8 +157,12 @@ impl OutlierDetector {
             return None;
         }
         self.next_probe = self.next_probe.map(|_| now);
-        let usual = Duration::from_secs_f64(peers.mean_seconds.unwrap_or_default());
-        let slow_from = sample.target.max(usual.mul_f64(SLOW_RATIO));
+        let unusual = peers.mean_seconds.map(|mean| Duration::from_secs_f64(SLOW_RATIO * mean));
+        let slow_from = match unusual {
+            // A client that gives up inside the target has been failed all the same.
+            Some(unusual) if sample.ending == Ending::Abandoned => unusual,
+            unusual => sample.target.max(unusual.unwrap_or_default()),
+        };
         let is_slow = sample.latency.is_some_and(|latency| latency > slow_from);
         if sample.ending == Ending::Abandoned && !is_slow {
             return None;
@@ -172,16 +181,26 @@ impl OutlierDetector {
             return self.is_ejected().then(|| self.bring_back(now));
         };
         self.score = (self.score + if is_bad { bad } else { good }).max(0.0);
+        let may_eject = peers.allow_ejection && !(peers.lack_capacity && self.is_useful());
         match self.is_ejected() {
             true if self.score >= EJECT_AT + PROBE_MARGIN => Some(self.eject(now)),
             true if self.score <= EJECT_AT - PROBE_MARGIN => Some(self.bring_back(now)),
-            false if self.score >= EJECT_AT && peers.allow_ejection => Some(self.eject(now)),
+            false if self.score >= EJECT_AT && may_eject => Some(self.eject(now)),
             true => None,
             false => {
                 self.score = self.score.min(EJECT_AT);
                 None
             }
         }
+    }
+
+    /// For when capacity has run short: ends the ejection of a replica that still gives mostly good answers.
+    pub fn recall(&mut self, now: Duration) -> Option<Change> {
+        (self.is_ejected() && self.is_useful()).then(|| self.bring_back(now))
+    }
+
+    fn is_useful(&self) -> bool {
+        self.bad_shares[0] < USEFUL_UP_TO_SHARE
     }
 
     fn update_means(&mut self, sample: Sample, is_bad: bool) {

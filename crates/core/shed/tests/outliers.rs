@@ -45,7 +45,8 @@ fn run(seed: u64, replicas: usize, rate: f64, answer: impl Fn(f64, usize, &mut S
             let (at, (replica, sample)) = entry.remove_entry();
             in_flight[replica] -= 1.0;
             if !detectors[replica].record_if_usual(sample) {
-                let peers = Peers::of(&[&detectors[..replica], &detectors[replica + 1..]].concat(), 0.5);
+                let peers =
+                    Peers::of(&[&detectors[..replica], &detectors[replica + 1..]].concat(), 0.5, false);
                 let change = detectors[replica].record(at, sample, peers);
                 run.changes.extend(change.map(|change| (at.as_secs_f64(), replica, change)));
             }
@@ -78,11 +79,12 @@ fn failing(share: f64, rng: &mut SmallRng) -> Answer {
 
 #[test]
 fn a_replica_that_fails_is_slow_or_hangs_costs_few_requests_and_returns_when_it_is_mended() {
-    let faults: [fn(&mut SmallRng) -> Answer; 4] = [
+    let faults: [fn(&mut SmallRng) -> Answer; 5] = [
         |rng| failing(1.0, rng),
         |rng| failing(0.3, rng),
         |rng| (rng.random_range(0.7..1.5), Ending::Answered),
         |_| (2.0, Ending::Abandoned),
+        |_| (0.3, Ending::Abandoned),
     ];
     for (kind, fault) in faults.into_iter().enumerate() {
         for (seed, (replicas, rate)) in SEEDS.zip([(4, 200.0), (2, 20.0), (20, 500.0)].into_iter().cycle()) {
@@ -115,7 +117,7 @@ fn the_back_off_doubles_up_to_its_bound() {
 
 #[test]
 fn what_all_replicas_share_costs_next_to_no_capacity() {
-    let cases: [fn(f64, usize, &mut SmallRng) -> Answer; 8] = [
+    let cases: [fn(f64, usize, &mut SmallRng) -> Answer; 9] = [
         |_, _, rng| failing(0.02, rng),
         |_, _, rng| failing(0.3, rng),
         // A database is lost for a while.
@@ -128,6 +130,7 @@ fn what_all_replicas_share_costs_next_to_no_capacity() {
         },
         // Clients that give up early.
         |_, _, rng| if rng.random_bool(0.5) { (0.01, Ending::Abandoned) } else { healthy(rng) },
+        |_, _, rng| if rng.random_bool(0.1) { (0.3, Ending::Abandoned) } else { healthy(rng) },
         // Each pauses for a second now and then.
         |second, replica, rng| {
             let pause_left = (1.0 - (second + 3.0 * replica as f64) % 20.0).max(0.0);
@@ -161,4 +164,32 @@ fn at_most_half_are_ejected_and_a_broken_one_that_stays_gets_no_more_than_its_sh
 fn an_ejected_replica_returns_when_the_others_are_no_better() {
     let run = run(0, 2, 50.0, |second, replica, rng| failing(f64::from(replica == 0 || second > 5.0), rng));
     assert!(matches!(run.changes.last(), Some(&(second, 0, Change::Returned)) if second < 10.0));
+}
+
+/// Gives it up to a thousand answers, of which one in `failing_every` fails, until it is ejected.
+fn is_ejected_among(peers: Peers, detector: &mut OutlierDetector, failing_every: u64) -> bool {
+    (1..1_000).any(|index| {
+        let ending = if index % failing_every == 0 { Ending::Failed } else { Ending::Answered };
+        let sample = Sample { sent_at: Duration::from_secs(1), latency: None, target: TARGET, ending };
+        detector.record(sample.sent_at, sample, peers).is_some()
+    })
+}
+
+#[test]
+fn while_capacity_is_short_only_a_replica_that_mostly_fails_is_kept_out() {
+    let [calm, short] = [false, true].map(|is_short| Peers::of(&[OutlierDetector::default()], 0.5, is_short));
+    for (failing_every, is_useful) in [(6, true), (1, false)] {
+        let mut detector = OutlierDetector::default();
+        assert!(is_ejected_among(calm, &mut detector, failing_every));
+        assert_eq!(detector.recall(Duration::from_secs(1)).is_some(), is_useful);
+        assert_eq!(is_ejected_among(short, &mut OutlierDetector::default(), failing_every), !is_useful);
+    }
+}
+
+#[test]
+fn any_share_over_zero_lets_one_replica_be_ejected_but_never_the_last() {
+    for (others, max_ejected, expected) in [(2, 0.1, true), (2, 0.0, false), (0, 1.0, false)] {
+        let peers = Peers::of(&vec![OutlierDetector::default(); others], max_ejected, false);
+        assert_eq!(is_ejected_among(peers, &mut OutlierDetector::default(), 1), expected);
+    }
 }

@@ -160,6 +160,10 @@ fn take_fields(
             match length.replace(said) {
                 Some(earlier) if earlier == said => continue,
                 Some(_) => return Err(CONFLICT),
+                None if field.value.contains(&b',') => {
+                    headers.append(name, said.into());
+                    continue;
+                }
                 None => {}
             }
         }
@@ -172,8 +176,10 @@ fn take_fields(
 
 const CONFLICT: Error = Malformed("the length headers conflict");
 
+/// It may be repeated in a list, as when an earlier hop has joined two fields.
 fn digits(text: &[u8]) -> Option<u64> {
-    str::from_utf8(text).ok().filter(|text| !text.starts_with('+'))?.parse().ok()
+    let mut items = str::from_utf8(text).ok()?.split(',').map(str::trim_ascii);
+    items.next().filter(|first| !first.starts_with('+') && items.all(|item| item == *first))?.parse().ok()
 }
 
 fn name_of(field: &Header) -> Result<HeaderName, Error> {

@@ -93,7 +93,8 @@ impl<S: Io> Connection<S> {
             if head.version == Version::HTTP_10 { Framing::UntilClose } else { Framing::Chunked };
         let framing = (!self.request_info.is_head && !matches!(head.status.as_u16(), 204 | 304))
             .then(|| body.size_hint().exact().map_or(unknown_length, Framing::Length));
-        let stays_open = self.may_stay_open() && framing != Some(Framing::UntilClose) && !is_last();
+        let must_close = framing == Some(Framing::UntilClose) || head.status == StatusCode::REQUEST_TIMEOUT;
+        let stays_open = self.may_stay_open() && !must_close && !is_last();
         let connection = match (stays_open, head.version) {
             (false, _) => CLOSE,
             (true, Version::HTTP_10) => "connection: keep-alive\r\n",

@@ -2,9 +2,10 @@
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use alse_gate::{Gate, GatedBody, Protocol, REASON, grpc};
+use alse_http1::Expectation;
 use alse_shed::{Kind, Outcome, Reason, Refusal};
 use alse_wire::demand::Demand;
 use bytes::Bytes;
@@ -32,6 +33,9 @@ pub struct Proxy {
     snapshots: Arc<Snapshots>,
     snapshots_served: IntCounter,
     failures: IntCounter,
+    /// The service has been seen to say 100 Continue, so the wait for one is its queue. Otherwise it is the client's
+    /// own time-out.
+    says_continue: AtomicBool,
     /// The second in which a failure was last logged.
     failure_logged_in: AtomicU64,
 }
@@ -54,6 +58,7 @@ impl Proxy {
                 "Admitted requests to which the upstream gave no answer.",
                 registry
             )?,
+            says_continue: AtomicBool::new(false),
             failure_logged_in: AtomicU64::new(u64::MAX),
             gate,
         }))
@@ -107,8 +112,7 @@ impl Proxy {
             |refusal: Refusal| candidate.as_deref().filter(|_| !refusal.reason.is_quota())?.answer();
         let mut slot = match self.gate.admit_with(&arrival, open_circuit, snapshot).await {
             Ok(slot) => slot,
-            Err((refusal, Some(snapshot))) => return self.serve_snapshot(snapshot, refusal),
-            Err((refusal, None)) => return own(alse_gate::refusal(protocol, refusal)),
+            Err((refusal, snapshot)) => return self.refuse(protocol, refusal, snapshot),
         };
         let late_refusal =
             (!request.body().is_end_stream()).then(|| self.gate.audit_later(&arrival)).flatten();
@@ -129,6 +133,8 @@ impl Proxy {
         grpc::shorten_timeout(request.headers_mut(), slot.waited);
         slot.mark_request(request.headers_mut());
         drop(policy);
+        let expectation = request.extensions().get::<Expectation>().cloned();
+        request.body_mut().excuse_until(expectation.clone().filter(|_| self.says_continue.load(Relaxed)));
         let exchange = pin!(self.balancer.send(request, timing));
         let mut response = match supervision.await_head(exchange, &mut slot, timer).await {
             Ok(response) => response,
@@ -142,6 +148,9 @@ impl Proxy {
             }
         };
 
+        if expectation.is_some_and(|expectation| expectation.is_met()) {
+            self.says_continue.store(true, Relaxed);
+        }
         let has_switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         let names_upgrade = has_switched || response.status() == StatusCode::UPGRADE_REQUIRED;
         headers::strip_hop_by_hop(response.headers_mut(), names_upgrade);
@@ -159,7 +168,16 @@ impl Proxy {
         GatedBody::wrap(response, slot).map(|body| Content::Upstream(body.into()))
     }
 
-    fn serve_snapshot(&self, mut snapshot: Response<Bytes>, refusal: Refusal) -> Response<Content> {
+    fn refuse(
+        &self,
+        protocol: Protocol,
+        refusal: Refusal,
+        snapshot: Option<Response<Bytes>>,
+    ) -> Response<Content> {
+        if !refusal.reason.is_by_choice() {
+            self.balancer.note_overload();
+        }
+        let Some(mut snapshot) = snapshot else { return own(alse_gate::refusal(protocol, refusal)) };
         self.snapshots_served.inc();
         snapshot.headers_mut().insert(REASON, HeaderValue::from_static(refusal.reason.name()));
         own(snapshot)

@@ -58,8 +58,10 @@ impl ForwardedHeaders {
                 | "x-forwarded-protocol"
                 | "x-forwarded-scheme"
                 | "x-forwarded-ssl"
-                | "front-end-https"
-                | "forwarded" => has_scheme = true,
+                | "front-end-https" => has_scheme = true,
+                "forwarded" => {
+                    has_scheme |= value.as_bytes().windows(6).any(|part| part.eq_ignore_ascii_case(b"proto="))
+                }
                 _ if name == HOST => host = Some(value),
                 _ => {}
             }
@@ -75,6 +77,7 @@ impl ForwardedHeaders {
                 .iter()
                 .chain([&caller.address_text])
                 .map(HeaderValue::as_bytes)
+                .filter(|hop| !hop.is_empty())
                 .collect();
             headers.insert(FOR, hops.join(&b", "[..]).try_into().expect("each part is a valid value"));
         }

@@ -3,9 +3,10 @@
 use alse_config::Origin;
 use alse_gate::grpc;
 use alse_http1::{items, lists};
-use http::header::{CONNECTION, COOKIE, HOST, TE, UPGRADE};
+use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TE, UPGRADE};
 use http::uri::{Authority, PathAndQuery, Scheme};
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, Version};
+use http_body::Body;
 
 use crate::UpstreamProtocol;
 use crate::forwarded::speaks_of_caller;
@@ -61,7 +62,7 @@ pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
 }
 
 /// Chooses the version of HTTP for the next hop. `upstream` is the host of a request that names none.
-pub(crate) fn address<B>(request: &mut Request<B>, protocol: UpstreamProtocol, upstream: &Origin) {
+pub(crate) fn address<B: Body>(request: &mut Request<B>, protocol: UpstreamProtocol, upstream: &Origin) {
     let uses_http2 = match protocol {
         UpstreamProtocol::Auto => grpc::is_call(request.headers()),
         UpstreamProtocol::Http1 => false,
@@ -74,7 +75,7 @@ pub(crate) fn address<B>(request: &mut Request<B>, protocol: UpstreamProtocol, u
     }
 }
 
-fn address_as_http1<B>(request: &mut Request<B>, upstream: &Authority) {
+fn address_as_http1<B: Body>(request: &mut Request<B>, upstream: &Authority) {
     if request.uri().authority().is_some() || !request.headers().contains_key(HOST) {
         let host = HeaderValue::from_str(request.uri().authority().unwrap_or(upstream).as_str());
         request.headers_mut().insert(HOST, host.expect("an authority is visible ASCII"));
@@ -87,6 +88,13 @@ fn address_as_http1<B>(request: &mut Request<B>, upstream: &Authority) {
         if let Ok(cookies) = HeaderValue::from_bytes(&crumbs.join(&b"; "[..])) {
             request.headers_mut().insert(COOKIE, cookies);
         }
+    }
+    // Some servers answer 411 to these if they say nothing of a body, which in HTTP/2 they need not.
+    if request.version() == Version::HTTP_2
+        && matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH)
+        && request.body().is_end_stream()
+    {
+        request.headers_mut().insert(CONTENT_LENGTH, 0.into());
     }
     *request.version_mut() = Version::HTTP_11;
 }

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use alse_http1::{BoxError, Expectation, RequestBody};
 use bytes::Bytes;
-use http::Request;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::Either;
 use parking_lot::Mutex;
@@ -81,14 +80,11 @@ impl UploadWatch {
 }
 
 impl Upload {
-    pub fn wrap(request: Request<Source>) -> Request<Self> {
-        let expectation = request.extensions().get().cloned();
-        request.map(|source| {
-            Self((!source.is_end_stream()).then(|| {
-                let progress = Arc::new(Mutex::new(Progress { is_open: true, ..Progress::default() }));
-                Box::new(Parts { source: Some(source), expectation, progress, ..Parts::default() })
-            }))
-        })
+    pub fn new(source: Source) -> Self {
+        Self((!source.is_end_stream()).then(|| {
+            let progress = Arc::new(Mutex::new(Progress { is_open: true, ..Progress::default() }));
+            Box::new(Parts { source: Some(source), progress, ..Parts::default() })
+        }))
     }
 
     pub fn whole(data: Bytes) -> Self {
@@ -97,6 +93,13 @@ impl Upload {
 
     pub fn watch(&self) -> UploadWatch {
         UploadWatch(self.0.as_ref().map(|parts| Arc::clone(&parts.progress)))
+    }
+
+    /// The client's silence until `expectation` is met will not count as a stall.
+    pub fn excuse_until(&mut self, expectation: Option<Expectation>) {
+        if let Some(parts) = &mut self.0 {
+            parts.expectation = expectation;
+        }
     }
 
     /// Starts or stops keeping what is sent, for [`rewind`](Self::rewind).
@@ -125,7 +128,6 @@ impl Parts {
             progress.is_open = matches!(frame, Some(Ok(frame)) if frame.is_data()) && !source.is_end_stream();
             return polled;
         }
-        // Until the service has said 100 Continue, it is the client that waits.
         if self.expectation.as_ref().is_some_and(|expectation| !expectation.is_met()) {
             return Poll::Pending;
         }

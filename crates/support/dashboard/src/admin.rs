@@ -119,7 +119,7 @@ async fn readiness(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     if admin.draining.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
     } else if !(admin.is_service_ready)() {
-        (StatusCode::SERVICE_UNAVAILABLE, "the service does not answer\n")
+        (StatusCode::SERVICE_UNAVAILABLE, "the service is not ready, and the log says why\n")
     } else {
         (StatusCode::OK, "ready\n")
     }

@@ -12,6 +12,10 @@ use tracing::{info, warn};
 use super::{Balancer, Replica};
 use crate::upload::UploadWatch;
 
+/// After a refusal.
+const CAPACITY_SHORT_FOR: Duration = Duration::from_mins(2);
+const RECALL_EVERY: Duration = Duration::from_millis(100);
+
 /// What an answer's latency is held against.
 #[derive(Clone, Copy)]
 pub(crate) struct Timing {
@@ -87,17 +91,34 @@ impl Drop for Attempt {
 }
 
 impl Balancer {
+    /// The gate has refused a request for want of capacity, which an ejection may have taken away.
+    pub(crate) fn note_overload(&self) {
+        // Another refusal will come, so this one need not wait.
+        let Some(mut refused_at) = self.refused_at.try_lock() else { return };
+        let now = self.now();
+        if refused_at.is_none_or(|then| now >= then + RECALL_EVERY) {
+            *refused_at = Some(now);
+            for replica in
+                self.replicas.read().iter().filter(|replica| replica.detector.lock().recall(now).is_some())
+            {
+                info!(replica = %replica.address(), "no longer ejected, since its capacity is needed");
+            }
+        }
+    }
+
     fn record(&self, replica: &Arc<Replica>, sample: Sample) {
         if replica.detector.lock().record_if_usual(sample) {
             return;
         }
-        // One at a time, or two could each take the last place among the ejected.
-        let _turn = self.judging.lock();
+        // It is held throughout, or two could each take the last place among the ejected.
+        let refused_at = self.refused_at.lock();
         let replicas = self.replicas.read();
         let others = replicas.iter().filter(|other| other.is_in_service() && !Arc::ptr_eq(other, replica));
         let others: Vec<_> = others.map(|other| *other.detector.lock()).collect();
-        let (now, peers, address) =
-            (self.now(), Peers::of(&others, self.settings.max_ejected), replica.address());
+        let now = self.now();
+        let lack_capacity = refused_at.is_some_and(|then| now < then + CAPACITY_SHORT_FOR);
+        let (peers, address) =
+            (Peers::of(&others, self.settings.max_ejected, lack_capacity), replica.address());
         let change = replica.detector.lock().record(now, sample, peers);
         match change {
             Some(Change::Ejected { back_off }) => {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use alse_http1::BoxError;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::header::{CONTENT_TYPE, TE};
@@ -35,7 +36,7 @@ impl Balancer {
         let address = replica.address();
         loop {
             if !replica.is_up() {
-                while !self.is_healthy(&replica).await {
+                while self.check(&replica).await.is_err() {
                     sleep(CHECK_WHILE_DOWN).await;
                 }
                 self.warm_up(&replica).await;
@@ -46,68 +47,76 @@ impl Balancer {
                 info!(replica = %address, "in service");
             }
             tokio::select! {
-                () = replica.went_down.notified() => warn!(replica = %address, "out of service"),
-                () = self.until_unhealthy(&replica) => self.take_down(&replica),
+                () = replica.went_down.notified() => {}
+                error = self.until_unhealthy(&replica) => self.take_down(&replica, &error),
             }
         }
     }
 
-    async fn until_unhealthy(&self, replica: &Replica) {
+    async fn until_unhealthy(&self, replica: &Replica) -> BoxError {
         if self.settings.health_check.is_none() {
             return std::future::pending().await;
         }
         let mut failures = 0;
-        while failures < FAILURES_TO_LEAVE {
+        loop {
             sleep(CHECK_WHILE_UP).await;
-            failures = if self.is_healthy(replica).await { 0 } else { failures + 1 };
+            match self.check(replica).await {
+                Ok(()) => failures = 0,
+                Err(error) if failures + 1 == FAILURES_TO_LEAVE => return error,
+                Err(_) => failures += 1,
+            }
         }
     }
 
-    pub(super) async fn is_healthy(&self, replica: &Replica) -> bool {
-        match &self.settings.health_check {
-            Some(HealthCheck::Get(path)) => timeout(CHECK_TIMEOUT, self.get(replica, path)).await == Ok(true),
-            Some(HealthCheck::Grpc(service)) => {
-                timeout(CHECK_TIMEOUT, grpc_status(replica, service)).await
-                    == Ok(Some(ServingStatus::Serving))
+    pub(super) async fn check(&self, replica: &Replica) -> Result<(), BoxError> {
+        let checking = async {
+            match &self.settings.health_check {
+                Some(HealthCheck::Get(path)) => self.get(replica, path).await,
+                Some(HealthCheck::Grpc(service)) => check_grpc(replica, service).await,
+                None => Ok(replica.upstream.dialer.dial(Purpose::Http1).await.map(drop)?),
             }
-            None => replica.upstream.dialer.dial(Purpose::Http1).await.is_ok(),
-        }
+        };
+        timeout(CHECK_TIMEOUT, checking).await.map_err(|_| "the health check got no answer in 3 s")?
     }
 
     async fn warm_up(&self, replica: &Replica) {
         if let Some(path) = &self.settings.warm_up {
             let requests = stream::iter(0..self.settings.warm_up_requests).map(|_| self.get(replica, path));
-            let all_passed =
-                requests.buffer_unordered(WARM_UPS_AT_ONCE).fold(true, async |all, passed| all && passed);
+            let all_passed = requests
+                .buffer_unordered(WARM_UPS_AT_ONCE)
+                .fold(true, async |all, answer| all && answer.is_ok());
             if timeout(MAX_WARM_UP, all_passed).await != Ok(true) {
                 warn!(replica = %replica.address(), %path, "warm-up requests failed or took over a minute");
             }
         }
     }
 
-    /// Whether the whole answer came, with a status under 400.
-    async fn get(&self, replica: &Replica, path: &PathAndQuery) -> bool {
+    /// The whole answer must come, with a status under 400.
+    async fn get(&self, replica: &Replica, path: &PathAndQuery) -> Result<(), BoxError> {
         let mut request = Request::new(Upload::default());
         *request.uri_mut() = path.clone().into();
         headers::address(&mut request, self.settings.upstream_protocol, &replica.upstream.dialer.origin);
-        let Ok(mut response) = replica.upstream.send(&mut request).await else { return false };
-        while let Some(frame) = response.frame().await {
-            if frame.is_err() {
-                return false;
-            }
+        let mut response = replica.upstream.send(&mut request).await?;
+        while response.frame().await.transpose()?.is_some() {}
+        match response.status() {
+            status if status.as_u16() < 400 => Ok(()),
+            status => Err(format!("GET {path} was answered with {status}").into()),
         }
-        response.status().as_u16() < 400
     }
 }
 
 /// It goes through the replica's own connections, so that it tests what requests use.
-async fn grpc_status(replica: &Replica, service: &str) -> Option<ServingStatus> {
+async fn check_grpc(replica: &Replica, service: &str) -> Result<(), BoxError> {
     let message = HealthCheckRequest { service: service.to_owned() }.encode_to_vec();
     let body = Bytes::from([&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat());
     let call = Request::post("/grpc.health.v1.Health/Check").header(CONTENT_TYPE, "application/grpc");
-    let mut request = call.header(TE, "trailers").body(Upload::whole(body)).ok()?;
+    let mut request = call.header(TE, "trailers").body(Upload::whole(body))?;
     headers::address(&mut request, UpstreamProtocol::Http2, &replica.upstream.dialer.origin);
-    let answer = replica.upstream.send(&mut request).await.ok()?.into_body();
-    let answer = Limited::new(answer, MAX_GRPC_ANSWER_BYTES).collect().await.ok()?.to_bytes();
-    Some(HealthCheckResponse::decode(answer.get(GRPC_PREFIX_BYTES..)?).ok()?.status())
+    let answer = replica.upstream.send(&mut request).await?.into_body();
+    let answer = Limited::new(answer, MAX_GRPC_ANSWER_BYTES).collect().await?.to_bytes();
+    let unknown = || format!("the server has no gRPC health status for {service:?}");
+    match HealthCheckResponse::decode(answer.get(GRPC_PREFIX_BYTES..).ok_or_else(unknown)?)?.status() {
+        ServingStatus::Serving => Ok(()),
+        status => Err(format!("its gRPC health status is {}", status.as_str_name()).into()),
+    }
 }

@@ -6,6 +6,7 @@ mod names;
 mod readiness;
 mod replica;
 
+use std::fmt::Display;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -44,7 +45,8 @@ pub struct Balancer {
     /// Rotates, so that ties do not all go to the first.
     turn: AtomicUsize,
     breaker: Breaker,
-    judging: Mutex<()>,
+    /// When the gate last refused a request for want of capacity.
+    refused_at: Mutex<Option<Duration>>,
     has_answered: AtomicBool,
     metrics: Metrics,
     came_up: Notify,
@@ -55,16 +57,21 @@ pub struct Balancer {
 
 struct Metrics {
     circuit_open: IntGauge,
+    in_service: IntGauge,
     ejected: IntGauge,
     ejections: IntCounter,
 }
 
 impl Balancer {
     pub(crate) fn new(settings: Settings, registry: &Registry) -> prometheus::Result<Arc<Self>> {
-        let (replicas, turn, breaker, judging, has_answered, came_up, is_wanted) = Default::default();
+        let (replicas, turn, breaker, refused_at, has_answered, came_up, is_wanted) = Default::default();
         let gauge = |name: &str, help: &str| register_int_gauge_with_registry!(name, help, registry);
         let metrics = Metrics {
             circuit_open: gauge("alse_circuit_open", "1 while the upstream stays unreachable.")?,
+            in_service: gauge(
+                "alse_replicas_in_service",
+                "Replicas that accept connections and pass any health check.",
+            )?,
             ejected: gauge(
                 "alse_replicas_ejected",
                 "Replicas that get only probes, for answering worse than the rest.",
@@ -81,7 +88,7 @@ impl Balancer {
             replicas,
             turn,
             breaker,
-            judging,
+            refused_at,
             has_answered,
             metrics,
             came_up,
@@ -196,7 +203,7 @@ impl Balancer {
             };
             let is_unreachable = matches!(failure, Failure::Unreachable(_));
             if is_unreachable {
-                self.take_down(&attempt.replica);
+                self.take_down(&attempt.replica, &failure);
             } else {
                 attempt.record(Ending::Failed);
             }
@@ -243,16 +250,20 @@ impl Balancer {
         Some(Attempt::new(replica).judged(self, timing, request.body().watch()))
     }
 
-    fn take_down(&self, replica: &Replica) {
-        replica.set_down();
-        self.choose_ip_versions();
+    fn take_down(&self, replica: &Replica, why: &dyn Display) {
+        if replica.set_down() {
+            self.choose_ip_versions();
+            warn!(replica = %replica.address(), error = %why, "out of service");
+        }
     }
 
     async fn keep_up(self: Arc<Self>) {
         loop {
             sleep(UPKEEP_EVERY).await;
             self.replicas.read().iter().for_each(|replica| replica.upstream.close_idle());
-            self.metrics.ejected.set(self.replicas().iter().filter(|replica| replica.ejected).count() as i64);
+            let replicas = self.replicas();
+            self.metrics.in_service.set(replicas.iter().filter(|replica| replica.in_service).count() as i64);
+            self.metrics.ejected.set(replicas.iter().filter(|replica| replica.ejected).count() as i64);
         }
     }
 

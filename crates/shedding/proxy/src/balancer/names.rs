@@ -122,7 +122,7 @@ mod tests {
         balancer.set_addresses(&name, &[v6, v4], true);
         assert_eq!(listed(&balancer), [(v4, true)]);
         let refusing = Arc::clone(&balancer.replicas.read()[1]);
-        balancer.take_down(&refusing);
+        balancer.take_down(&refusing, &"refused");
         assert_eq!(listed(&balancer), [(v6, true)]);
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use alse_http1::BoxError;
 use alse_net::accept::is_out_of_descriptors;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -26,12 +27,18 @@ impl Balancer {
     pub(super) async fn follow_readiness(self: Arc<Self>) {
         let balancer = &*self;
         loop {
-            while !self.any_replica(|replica| async move { balancer.is_healthy(&replica).await }).await {
+            let mut logged = None;
+            while let Err(error) =
+                self.any_replica(|replica| async move { balancer.check(&replica).await }).await
+            {
+                if logged.replace(error.to_string()) != logged {
+                    warn!(%error, "waiting for the service: not ready");
+                }
                 sleep(CHECK_WHILE_UNREADY).await;
             }
             self.has_answered.store(true, Relaxed);
             info!("the service answers: ready");
-            while self.any_replica(may_be_listening).await {
+            while self.any_replica(may_be_listening).await.is_ok() {
                 sleep(CHECK_WHILE_READY).await;
             }
             self.has_answered.store(false, Relaxed);
@@ -39,19 +46,28 @@ impl Balancer {
         }
     }
 
-    async fn any_replica<F: Future<Output = bool>>(&self, check: impl Fn(Arc<Replica>) -> F) -> bool {
+    /// It passes as soon as one replica does.
+    async fn any_replica<F>(&self, check: impl Fn(Arc<Replica>) -> F) -> Result<(), BoxError>
+    where
+        F: Future<Output = Result<(), BoxError>>,
+    {
         let mut checks: FuturesUnordered<F> = self.replicas.read().iter().cloned().map(check).collect();
-        while let Some(passed) = checks.next().await {
-            if passed {
-                return true;
-            }
+        let mut errors = Vec::new();
+        while let Some(outcome) = checks.next().await {
+            let Err(error) = outcome else { return Ok(()) };
+            errors.push(error.to_string());
         }
-        false
+        // The same one each time, so that it is logged once.
+        Err(errors.iter().min().map_or("there is no replica", String::as_str).into())
     }
 }
 
 /// A full backlog makes a connection time out.
-async fn may_be_listening(replica: Arc<Replica>) -> bool {
-    let error = replica.upstream.dialer.dial(Purpose::Http1).await.err();
-    error.is_none_or(|error| error.kind() == ErrorKind::TimedOut || is_out_of_descriptors(&error))
+async fn may_be_listening(replica: Arc<Replica>) -> Result<(), BoxError> {
+    match replica.upstream.dialer.dial(Purpose::Http1).await {
+        Err(error) if error.kind() != ErrorKind::TimedOut && !is_out_of_descriptors(&error) => {
+            Err(error.into())
+        }
+        _ => Ok(()),
+    }
 }

@@ -66,10 +66,13 @@ impl Replica {
         self.warm_at.store(warm_at.as_millis() as u64, Relaxed);
     }
 
-    pub fn set_down(&self) {
-        if self.warm_at.swap(DOWN, Relaxed) != DOWN {
+    /// False if it was down already.
+    pub fn set_down(&self) -> bool {
+        let was_up = self.warm_at.swap(DOWN, Relaxed) != DOWN;
+        if was_up {
             self.went_down.notify_one();
         }
+        was_up
     }
 
     /// Requests in flight and those that have just failed, each counting for more during a slow start. An ejected

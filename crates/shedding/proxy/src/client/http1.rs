@@ -48,7 +48,7 @@ impl Client {
     ) -> Result<AfterResponse<Content>, Error> {
         // It owns the request, so that an unread body is known to be unwanted when the answer is written.
         let answer = pin!(async {
-            let mut request = Upload::wrap(request.map(Either::Left));
+            let mut request = request.map(|body| Upload::new(Either::Left(body)));
             self.proxy.forward(&mut request, &self.caller, timer).await
         });
         client.respond(answer, || self.connection.is_closing()).await

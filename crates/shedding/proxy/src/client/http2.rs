@@ -110,7 +110,7 @@ impl Exchange {
         let mut request = Request::from_parts(head, Either::Right(body));
         let mut expectation =
             (!request.body().is_end_stream()).then(|| Expectation::attach(&mut request)).flatten();
-        let (mut request, timer) = (Upload::wrap(request), pin!(sleep(Duration::ZERO)));
+        let (mut request, timer) = (request.map(Upload::new), pin!(sleep(Duration::ZERO)));
         let mut forwarding = pin!(self.proxy.forward(&mut request, &self.caller, timer));
         loop {
             let met = async {

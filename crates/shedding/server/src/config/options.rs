@@ -54,7 +54,7 @@ value!(
 
 value!(Check(HealthCheck), "a path that starts with /, such as /healthz, or grpc, or grpc:SERVICE", |text| {
     match text.strip_prefix("grpc:").or((text == "grpc").then_some("")) {
-        Some(service) => (!service.contains('/')).then(|| HealthCheck::Grpc(service.to_owned())),
+        Some(service) => (!service.contains(['/', ' '])).then(|| HealthCheck::Grpc(service.to_owned())),
         None => text.parse().ok().map(|RequestPath(path)| HealthCheck::Get(path)),
     }
 });
