@@ -23,6 +23,7 @@ const ROUTES: &[(&str, &str, &str, bool)] = &[
     ("gate", "POST /v1/complete", "decide", true),
     ("gate", "POST /v1/events", "decide", true),
     ("gate", "GET /v1/nginx", "decide", false),
+    ("gate", "GET /v1/envoy", "decide", false),
     ("gate", "GET /v1/envoy/a", "decide", false),
     ("gate", "POST /v1/signals", "signal", false),
     ("gate", "POST /v1/contracts", "signal", true),

@@ -19,6 +19,7 @@ const ROUTES: &[(&str, Action, Scope)] = &[
     ("/envoy.service.discovery.*", Read, Service),
     ("/envoy.*", Decide, Service),
     ("/v1/nginx", Decide, Relayed),
+    ("/v1/envoy", Decide, Relayed),
     ("/v1/envoy/*", Decide, Relayed),
     ("/v1/should_shed", Decide, Tenant),
     ("/v1/first_token", Decide, Tenant),
