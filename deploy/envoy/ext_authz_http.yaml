@@ -1,4 +1,4 @@
-# The full gate, through ext_authz over HTTP and the access log.
+# The full gate, through ext_authz over HTTP and the access log. It needs Envoy 1.38 or later.
 # Clients come to 8080, the service is on 3000, and `alse gate --listen 8081 --target-p95 200ms` is beside it.
 static_resources:
   listeners:
@@ -11,6 +11,20 @@ static_resources:
           stat_prefix: ingress
           # Or a client could claim a trusted address in X-Forwarded-For.
           use_remote_address: true
+          # Only the gate may set these headers, even while it is down.
+          early_header_mutation_extensions:
+          - name: alse
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
+              mutations: [{ remove: x-alse-checked }, { remove: x-brownout }, { remove: x-shedding-reason }]
+          # By default Envoy would refuse, cut short or rewrite these parts of the service's traffic.
+          upgrade_configs: [{ upgrade_type: websocket }]
+          stream_idle_timeout: 3600s
+          http_protocol_options: { accept_http_10: true, enable_trailers: true }
+          common_http_protocol_options: { max_headers_count: 1000 }
+          proxy_100_continue: true
+          preserve_external_request_id: true
+          server_header_transformation: PASS_THROUGH
           # It tells the gate that a request has ended. Without it the gate runs in ratio mode.
           access_log:
           - name: alse
@@ -28,22 +42,51 @@ static_resources:
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
               failure_mode_allow: true
+              # Add the gate's priority_header and tenant_header, if they do not start with x-.
               allowed_headers:
-                patterns: [{ prefix: x- }, { exact: accept }, { exact: content-type }, { exact: grpc-timeout }, { exact: traceparent }]
+                patterns: [{ prefix: x- }, { prefix: grpc- }, { exact: accept }, { exact: content-type }, { exact: traceparent }]
               http_service:
                 # Longer than a request may queue: half the target, or two targets in a pipeline.
                 server_uri: { uri: "http://alse", cluster: alse, timeout: 2s }
-                path_prefix: /v1/envoy
+                # With path_prefix, a query such as ?a="b" would make the check itself invalid, and so skip the gate.
+                path_override: /v1/envoy
                 authorization_request:
-                  headers_to_add: [{ key: x-real-ip, value: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%" }]
+                  headers_to_add:
+                  - { key: x-original-uri, value: "%REQ(:path)%" }
+                  - { key: x-original-upgrade, value: "%REQ(upgrade)%" }
+                  - { key: x-real-ip, value: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%" }
                 authorization_response:
                   allowed_upstream_headers:
                     patterns: [{ exact: x-alse-checked }, { exact: x-shedding-reason }, { exact: x-brownout }]
           - name: envoy.filters.http.router
-            typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router }
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+              suppress_envoy_headers: true
           route_config:
             virtual_hosts:
-            - { name: all, domains: ["*"], routes: [{ match: { prefix: / }, route: { cluster: service } }] }
+            - name: all
+              domains: ["*"]
+              request_headers_to_add:
+              - { header: { key: x-forwarded-host, value: "%REQ(:authority)%" }, append_action: OVERWRITE_IF_EXISTS_OR_ADD }
+              retry_policy:
+                retry_on: connect-failure,refused-stream
+                num_retries: 2
+                retry_host_predicate: &another_replica
+                - name: envoy.retry_host_predicates.previous_hosts
+                  typed_config:
+                    "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+              # A route's timeout covers the whole response, so the default of 15 s would cut streams.
+              routes:
+              - match: { prefix: /, grpc: {} }
+                route: { cluster: service_grpc, timeout: 0s }
+              # The service may close a connection just as it is reused. These methods are safe to send again.
+              - match: { prefix: /, headers: [{ name: ":method", string_match: { safe_regex: { regex: GET|HEAD } } }] }
+                route:
+                  cluster: service
+                  timeout: 0s
+                  retry_policy: { retry_on: reset, num_retries: 2, retry_host_predicate: *another_replica }
+              - match: { prefix: / }
+                route: { cluster: service, timeout: 0s }
   clusters:
   - name: alse
     connect_timeout: 0.25s
@@ -66,9 +109,31 @@ static_resources:
       no_traffic_interval: 1s
       unhealthy_threshold: 2
       healthy_threshold: 1
+  # The gate limits the load, so Envoy's own limits on the service are set out of its way.
   - name: service
     load_assignment:
       cluster_name: service
       endpoints:
       - lb_endpoints:
         - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 3000 } } }
+    typed_extension_protocol_options:
+      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+        explicit_http_config: { http_protocol_options: { enable_trailers: true } }
+        # Envoy must close an idle connection before the service does, which for gunicorn is after 2 s.
+        common_http_protocol_options: { idle_timeout: 1s, max_headers_count: 1000 }
+    circuit_breakers:
+      thresholds: [{ max_connections: 100000, max_requests: 100000, max_pending_requests: 100000, max_retries: 1000 }]
+  - name: service_grpc
+    load_assignment:
+      cluster_name: service_grpc
+      endpoints:
+      - lb_endpoints:
+        - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: 3000 } } }
+    typed_extension_protocol_options:
+      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+        explicit_http_config: { http2_protocol_options: {} }
+        common_http_protocol_options: { max_headers_count: 1000 }
+    circuit_breakers:
+      thresholds: [{ max_connections: 100000, max_requests: 100000, max_pending_requests: 100000, max_retries: 1000 }]

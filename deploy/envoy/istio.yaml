@@ -1,5 +1,6 @@
 # Puts the full gate in front of each pod labelled `alse: gate`. The pod runs
 # `alse gate --listen 8081 --target-p95 200ms` as one more container.
+# Set both portNumbers to the service's container port. Other ports, such as one for metrics, are then never shed.
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
 metadata:
@@ -8,10 +9,29 @@ spec:
   workloadSelector:
     labels: { alse: gate }
   configPatches:
+  # Only the gate may set these headers, even while it is down.
   - applyTo: HTTP_FILTER
     match:
       context: SIDECAR_INBOUND
       listener:
+        portNumber: 3000
+        filterChain:
+          filter:
+            name: envoy.filters.network.http_connection_manager
+            subFilter: { name: envoy.filters.http.router }
+    patch:
+      operation: INSERT_BEFORE
+      value:
+        name: alse.own_headers
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
+          mutations:
+            request_mutations: [{ remove: x-alse-checked }, { remove: x-brownout }, { remove: x-shedding-reason }]
+  - applyTo: HTTP_FILTER
+    match:
+      context: SIDECAR_INBOUND
+      listener:
+        portNumber: 3000
         filterChain:
           filter:
             name: envoy.filters.network.http_connection_manager
@@ -26,8 +46,9 @@ spec:
           failure_mode_allow: true
           # Longer than a request may queue: half the target, or two targets in a pipeline.
           message_timeout: 2s
-          # Asking for trailers keeps the stream open until the response ends.
-          processing_mode: { request_header_mode: SEND, response_header_mode: SEND, response_trailer_mode: SEND }
+          # The gate asks for the response of each request that it admits. To send every response would also hold up
+          # Envoy's own early answers, and a 400 would be lost as its connection closes.
+          processing_mode: { request_header_mode: SEND, response_header_mode: SKIP }
           allow_mode_override: true
           request_attributes: [source.address]
   - applyTo: CLUSTER

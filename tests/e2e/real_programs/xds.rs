@@ -1,11 +1,11 @@
 //! A real Envoy takes its policy from the gate.
 
-use alse_testkit::{Client, Daemon, eventually, free_port, trial_with};
+use alse_testkit::{Client, Daemon, eventually, free_port, gateway_config, trial_with};
 use libtest_mimic::Trial;
 use serde_json::Value;
 
 use crate::ALSE;
-use crate::gateways::{Site, shipped};
+use crate::gateways::Site;
 
 pub fn trials() -> Vec<Trial> {
     vec![
@@ -32,12 +32,12 @@ fn is_up_to_date(envoy: &Value) -> bool {
 }
 
 async fn changes() {
-    let (port, config) = (free_port(), shipped("envoy/xds.yaml"));
+    let (port, config) = (free_port(), gateway_config("envoy/xds.yaml"));
     let config = format!(
         "{config}admin: {{ address: {{ socket_address: {{ address: 127.0.0.1, port_value: {port} }} }} }}"
     );
     let (site, admin) =
-        (Site::envoy(&config, &policy("5min", "9/h")).await, Client::http1(([127, 0, 0, 1], port).into()));
+        (Site::start(&config, &policy("5min", "9/h")).await, Client::http1(([127, 0, 0, 1], port).into()));
     let until_key = async |key: &str, value: &str| {
         eventually(key, async || admin.get("/runtime").await.json()["entries"][key]["final_value"] == value)
             .await;
@@ -66,10 +66,10 @@ async fn changes() {
 }
 
 async fn rejection() {
-    let config = shipped("envoy/xds.yaml")
+    let config = gateway_config("envoy/xds.yaml")
         .replace("local_ratelimit.v3.LocalRateLimit", "cors.v3.Cors")
         .replace("stat_prefix: alse", "");
-    let site = Site::envoy(&config, &policy("5min", "9/h")).await;
+    let site = Site::start(&config, &policy("5min", "9/h")).await;
     until_envoy(&site.alse, "it is rejected", |envoy| {
         envoy["ecds"]["rejected"].as_str().is_some_and(|why| why.contains("LocalRateLimit"))
     })

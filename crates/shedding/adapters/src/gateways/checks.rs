@@ -7,13 +7,15 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use alse_gate::Leases;
+use alse_net::api::Invalid;
 use alse_shed::{Kind, Outcome, Refusal};
 use http::{HeaderMap, HeaderValue, Method};
 use parking_lot::Mutex;
 use prometheus::{IntGauge, Registry, register_int_gauge_with_registry};
 use tracing::{info, warn};
 
-use crate::gateways::{CHECKED, Gateways};
+use crate::gateways::errors::Cause;
+use crate::gateways::{CHECKED, Gateways, UNKNOWN_PEER};
 
 /// A gateway logs a refusal at once, so with no entry this long after one, it is the log that has stopped and not
 /// the service. Envoy buffers for a second by default.
@@ -39,6 +41,18 @@ impl Check<'_> {
     pub fn path(&self) -> &str {
         self.path.split('?').next().unwrap_or_default()
     }
+}
+
+/// A check over HTTP cannot carry a hop-by-hop header under its own name.
+pub(crate) fn restore_upgrade(headers: &mut HeaderMap) {
+    if let Some(upgrade) = headers.remove("x-original-upgrade").filter(|upgrade| !upgrade.is_empty()) {
+        headers.insert("upgrade", upgrade);
+    }
+}
+
+/// A client on a Unix socket has no address, which is no error.
+pub(crate) fn peer_in(header: &[u8]) -> IpAddr {
+    str::from_utf8(header).ok().and_then(|address| address.parse().ok()).unwrap_or(UNKNOWN_PEER)
 }
 
 impl AccessLog {
@@ -77,6 +91,16 @@ impl AccessLog {
 }
 
 impl Gateways {
+    pub(crate) fn required<'a>(&self, headers: &'a HeaderMap, name: &str) -> Result<&'a [u8], Invalid> {
+        headers.get(name).map(HeaderValue::as_bytes).ok_or_else(|| self.missing(name))
+    }
+
+    pub(crate) fn missing(&self, name: &str) -> Invalid {
+        let error = Invalid(format!("{name}: missing"));
+        self.errors.report(Cause::BadCheck, &error);
+        error
+    }
+
     /// Returns the headers to add to an admitted request.
     pub(crate) async fn check(&self, check: Check<'_>) -> Result<HeaderMap, Refusal> {
         let own_id = HeaderValue::from(fastrand::u64(..));

@@ -10,6 +10,8 @@ use http::StatusCode;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Head;
+use super::streams::is_reset;
+use crate::gateways::errors::Cause;
 use crate::gateways::{CHECKED, Gateways};
 
 #[tonic::async_trait]
@@ -19,8 +21,17 @@ impl AccessLogService for Gateways {
         call: Request<Streaming<StreamAccessLogsMessage>>,
     ) -> Result<Response<StreamAccessLogsResponse>, Status> {
         let (mut messages, checked) = (call.into_inner(), CHECKED);
-        while let Some(message) = messages.message().await? {
-            let Some(LogEntries::HttpLogs(logs)) = message.log_entries else { continue };
+        let report = |status: &Status| {
+            if !is_reset(status) {
+                self.errors.report(Cause::Unreadable, status.message());
+            }
+        };
+        // The log is silent for as long as there is no traffic, so it has no deadline.
+        while let Some(message) = messages.message().await.inspect_err(report)? {
+            let Some(LogEntries::HttpLogs(logs)) = message.log_entries else {
+                self.errors.report(Cause::BadLogEntry, "expected the entries of an HTTP access log");
+                continue;
+            };
             for entry in logs.log_entry {
                 let id =
                     entry.request.as_ref().and_then(|request| request.request_headers.get(checked.as_str()));

@@ -13,18 +13,20 @@ use envoy_types::pb::envoy::service::auth::v3::{
 };
 use envoy_types::pb::envoy::r#type::v3::HttpStatus;
 use envoy_types::pb::google::rpc;
+use http::HeaderName;
 use http::request::Parts;
 use tonic::{Code, Request, Response, Status};
 
 use super::{Head, refusal_of, to_set};
-use crate::gateways::checks::Check;
-use crate::gateways::{Gateways, UNKNOWN_PEER};
+use crate::gateways::checks::{Check, peer_in, restore_upgrade};
+use crate::gateways::{Gateways, UNKNOWN_PEER, to_remove};
 
-/// Envoy puts it in front of the request's own path.
-const PREFIX: &str = "/v1/envoy";
+/// Envoy sends a check here with `path_override`, or puts this in front of the request's own path.
+const ROUTE: &str = "/v1/envoy";
+const TO_REMOVE: HeaderName = HeaderName::from_static("x-envoy-auth-headers-to-remove");
 
 pub(super) fn http_routes(gateways: &Gateways) -> Router {
-    let paths = ["/", "/{*path}"].map(|path| format!("{PREFIX}{path}"));
+    let paths = ["", "/", "/{*path}"].map(|path| format!("{ROUTE}{path}"));
     paths
         .iter()
         .fold(Router::new(), |routes, path| routes.route(path, any(check_over_http)))
@@ -33,19 +35,20 @@ pub(super) fn http_routes(gateways: &Gateways) -> Router {
 
 async fn check_over_http(
     State(gateways): State<Gateways>,
-    Parts { method, uri, headers, .. }: Parts,
-) -> axum::response::Response {
+    Parts { method, uri, mut headers, .. }: Parts,
+) -> Result<axum::response::Response, Invalid> {
+    restore_upgrade(&mut headers);
     // A web page cannot add such a header unasked.
-    let Some(peer) = headers.get("x-real-ip") else {
-        return Invalid("x-real-ip: missing".into()).into_response();
+    let peer = peer_in(gateways.required(&headers, "x-real-ip")?);
+    let path = match &uri.path()[ROUTE.len()..] {
+        "" => String::from_utf8_lossy(gateways.required(&headers, "x-original-uri")?),
+        path => path.into(),
     };
-    let peer = peer.to_str().ok().and_then(|address| address.parse().ok()).unwrap_or(UNKNOWN_PEER);
-    let check =
-        Check { method: &method, path: &uri.path()[PREFIX.len()..], headers: &headers, peer, id: None };
-    match gateways.check(check).await {
-        Ok(marks) => marks.into_response(),
+    let check = Check { method: &method, path: &path, headers: &headers, peer, id: None };
+    Ok(match gateways.check(check).await {
+        Ok(marks) => ([(TO_REMOVE, to_remove(&marks).join(","))], marks).into_response(),
         Err(refusal) => refusal_of(&headers, refusal).map(axum::body::Body::from),
-    }
+    })
 }
 
 #[tonic::async_trait]
@@ -53,7 +56,7 @@ impl Authorization for Gateways {
     async fn check(&self, call: Request<CheckRequest>) -> Result<Response<CheckResponse>, Status> {
         let attributes = call.into_inner().attributes.unwrap_or_default();
         let request = attributes.request.and_then(|request| request.http);
-        let request = request.ok_or_else(|| Status::invalid_argument("attributes.request.http: missing"))?;
+        let request = request.ok_or_else(|| self.missing("attributes.request.http"))?;
         let peer = match attributes.source.and_then(|source| source.address?.address) {
             Some(Address::SocketAddress(socket)) => socket.address.parse().unwrap_or(UNKNOWN_PEER),
             _ => UNKNOWN_PEER,
@@ -70,6 +73,7 @@ impl Authorization for Gateways {
                 Code::Ok,
                 HttpResponse::OkResponse(OkHttpResponse {
                     headers: to_set(&marks, false),
+                    headers_to_remove: to_remove(&marks),
                     ..Default::default()
                 }),
             ),

@@ -19,14 +19,12 @@ use envoy_types::pb::envoy::service::ext_proc::v3::{
 use envoy_types::pb::envoy::r#type::v3::HttpStatus;
 use envoy_types::pb::google::protobuf::value::Kind;
 use http::{HeaderMap, HeaderValue};
-use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::streams::Exchange;
 use super::{Head, refusal_of, to_set};
-use crate::gateways::{CHECKED, Gateways, UNKNOWN_PEER};
-
-type Replies = mpsc::Sender<Result<ProcessingResponse, Status>>;
+use crate::gateways::{CHECKED, Gateways, UNKNOWN_PEER, to_remove};
 
 #[tonic::async_trait]
 impl ExternalProcessor for Gateways {
@@ -36,37 +34,34 @@ impl ExternalProcessor for Gateways {
         &self,
         call: Request<Streaming<ProcessingRequest>>,
     ) -> Result<Response<Self::ProcessStream>, Status> {
-        let ((replies, stream), gateways) = (mpsc::channel(1), self.clone());
-        tokio::spawn(async move { gateways.follow(call.into_inner(), replies).await });
+        let ((envoy, stream), gateways) = (Exchange::new(call.into_inner(), &self.errors), self.clone());
+        tokio::spawn(async move { gateways.follow(envoy).await });
         Ok(Response::new(stream.into()))
     }
 }
 
 impl Gateways {
     /// Whatever is held is given back on return. A reset is a normal end.
-    async fn follow(&self, mut messages: Streaming<ProcessingRequest>, replies: Replies) -> Option<()> {
-        let first = messages.message().await.ok()??;
+    async fn follow(&self, mut envoy: Exchange<ProcessingRequest, ProcessingResponse>) -> Option<()> {
+        let first = envoy.first().await?;
         let peer = peer_of(&first).map_or(UNKNOWN_PEER, |peer| peer.ip());
-        let Some(Message::RequestHeaders(request)) = first.request else {
-            return replies
-                .send(Err(Status::invalid_argument("request_header_mode must be SEND")))
-                .await
-                .ok();
-        };
+        // An Envoy that sends every response starts a stream with one when it has answered the request itself.
+        // There is nothing to decide, and a clean end tells it to carry on.
+        let Some(Message::RequestHeaders(request)) = first.request else { return None };
         let (head, policy) = (Head::read(request.headers), self.gate.policy());
         let arrival = policy.classify(&head.method, &head.path, &head.headers, peer);
         let decision = tokio::select! {
             biased;
             decision = pin!(self.gate.admit(&arrival)) => decision,
-            _ = messages.message() => return None,
+            _ = envoy.next() => return None,
         };
         let reply = decision.as_ref().map_or_else(|&refusal| refuse(&head.headers, refusal), let_through);
         drop((head, policy));
-        replies.send(Ok(reply)).await.ok()?;
+        envoy.send(reply).await?;
 
         let (mut slot, mut delivery) = (Some(decision.ok()?), None::<Delivery>);
         loop {
-            let reply = match messages.message().await.ok()??.request? {
+            let reply = match envoy.next().await?.request? {
                 Message::ResponseHeaders(response) => {
                     let (head, slot) = (Head::read(response.headers), slot.take()?);
                     let sees_body = slot.is_generation();
@@ -96,10 +91,7 @@ impl Gateways {
                 Message::RequestBody(_) => Reply::RequestBody(Default::default()),
                 Message::RequestTrailers(_) => Reply::RequestTrailers(Default::default()),
             };
-            replies
-                .send(Ok(ProcessingResponse { response: Some(reply), ..Default::default() }))
-                .await
-                .ok()?;
+            envoy.send(ProcessingResponse { response: Some(reply), ..Default::default() }).await?;
         }
     }
 }
@@ -120,11 +112,14 @@ fn peer_of(message: &ProcessingRequest) -> Option<SocketAddr> {
 fn let_through(slot: &Slot) -> ProcessingResponse {
     let mut marks = HeaderMap::from_iter([(CHECKED, HeaderValue::from_static("1"))]);
     slot.mark_request(&mut marks);
-    let header_mutation = Some(HeaderMutation { set_headers: to_set(&marks, true), ..Default::default() });
+    let header_mutation =
+        Some(HeaderMutation { set_headers: to_set(&marks, true), remove_headers: to_remove(&marks) });
     // Only the body shows a first token.
-    let with_body = ProcessingMode {
+    let body = if slot.is_generation() { BodySendMode::Streamed } else { BodySendMode::None };
+    let mode = ProcessingMode {
         response_header_mode: HeaderSendMode::Send.into(),
-        response_body_mode: BodySendMode::Streamed.into(),
+        response_body_mode: body.into(),
+        // Asking for trailers keeps the stream open until the response ends.
         response_trailer_mode: HeaderSendMode::Send.into(),
         ..Default::default()
     };
@@ -132,7 +127,7 @@ fn let_through(slot: &Slot) -> ProcessingResponse {
         response: Some(Reply::RequestHeaders(HeadersResponse {
             response: Some(CommonResponse { header_mutation, ..Default::default() }),
         })),
-        mode_override: slot.is_generation().then_some(with_body),
+        mode_override: Some(mode),
         ..Default::default()
     }
 }

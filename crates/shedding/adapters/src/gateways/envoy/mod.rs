@@ -4,6 +4,7 @@ mod access_log;
 mod ext_authz;
 mod ext_proc;
 mod resources;
+mod streams;
 pub mod xds;
 
 use alse_gate::Protocol;
@@ -51,6 +52,7 @@ impl Head {
 impl<V: Into<Vec<u8>>> FromIterator<(String, V)> for Head {
     fn from_iter<I: IntoIterator<Item = (String, V)>>(fields: I) -> Self {
         let mut head = Self::default();
+        // Envoy has checked each field. One that is still not valid HTTP is nothing that the gate looks for.
         for (name, value) in fields {
             let value: Vec<u8> = value.into();
             match name.as_str() {

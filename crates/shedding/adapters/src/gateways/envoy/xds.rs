@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::Arc;
 
 use alse_gate::Policy;
 use envoy_types::pb::envoy::service::discovery::v3::aggregated_discovery_service_server::AggregatedDiscoveryService;
@@ -13,13 +12,15 @@ use envoy_types::pb::google::protobuf::Any;
 use parking_lot::Mutex;
 use prometheus::{IntGauge, Registry, register_int_gauge_with_registry};
 use serde::Serialize;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 use tracing::warn;
 
 use super::resources::{self, FILTER, RUNTIME};
+use super::streams::Exchange;
 use crate::gateways::Gateways;
+use crate::gateways::errors::{Cause, Errors};
 
 const TYPES: [&str; 2] = [RUNTIME, FILTER];
 const MAX_ENVOYS: usize = 10_000;
@@ -72,22 +73,33 @@ impl Xds {
         envoys
     }
 
+    /// A stream counts from its start, so that silent ones are bounded too.
+    fn register(&self) -> Option<u64> {
+        let (mut envoys, stream) = (self.envoys.lock(), fastrand::u64(..));
+        (envoys.len() < MAX_ENVOYS).then(|| {
+            envoys.insert(stream, Envoy::default());
+            stream
+        })
+    }
+
     async fn serve(
         &self,
         stream: u64,
-        mut requests: Streaming<DiscoveryRequest>,
-        responses: mpsc::Sender<Result<DiscoveryResponse, Status>>,
+        mut exchange: Exchange<DiscoveryRequest, DiscoveryResponse>,
+        errors: &Errors,
     ) -> Option<()> {
         let (mut offers, mut envoy) = (self.offer.subscribe(), Envoy::default());
+        envoy.on_request(exchange.first().await?, errors);
         loop {
-            tokio::select! {
-                request = requests.message() => envoy.on_request(request.ok()??),
-                changed = offers.changed() => changed.ok()?,
-            }
             let due = envoy.due(&offers.borrow_and_update());
             self.envoys.lock().insert(stream, envoy.clone());
             for response in due {
-                responses.send(Ok(response)).await.ok()?;
+                exchange.send(response).await?;
+            }
+            tokio::select! {
+                request = exchange.next() => envoy.on_request(request?, errors),
+                // It cannot fail, since `self` holds the sender.
+                changed = offers.changed() => changed.ok()?,
             }
         }
     }
@@ -107,7 +119,7 @@ impl ResourceSet {
 }
 
 impl Envoy {
-    fn on_request(&mut self, request: DiscoveryRequest) {
+    fn on_request(&mut self, request: DiscoveryRequest, errors: &Errors) {
         let bounded = |text: &str| text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned();
         if let Some(node) = request.node {
             self.node = bounded(&node.id);
@@ -115,13 +127,17 @@ impl Envoy {
         let subscription = match request.type_url.as_str() {
             RUNTIME => self.rtds.get_or_insert_default(),
             FILTER => self.ecds.get_or_insert_default(),
-            _ => return,
+            // To end the stream would also take away the resources that are served.
+            other => {
+                return errors.report(Cause::XdsRefused, format_args!("{} is not served", bounded(other)));
+            }
         };
         subscription.version = bounded(&request.version_info);
         // An answer to anything older has been overtaken.
         if request.response_nonce == subscription.offered {
-            subscription.rejected = request.error_detail.map(|error| bounded(&error.message));
-            if let Some(error) = &subscription.rejected {
+            let rejected = request.error_detail.map(|error| bounded(&error.message));
+            let before = std::mem::replace(&mut subscription.rejected, rejected);
+            if let Some(error) = subscription.rejected.as_ref().filter(|_| subscription.rejected != before) {
                 warn!(
                     node = self.node,
                     version = subscription.offered,
@@ -163,13 +179,15 @@ impl AggregatedDiscoveryService for Gateways {
         &self,
         call: Request<Streaming<DiscoveryRequest>>,
     ) -> Result<Response<Self::StreamAggregatedResourcesStream>, Status> {
-        if self.xds.envoys.lock().len() >= MAX_ENVOYS {
-            return Err(Status::resource_exhausted(format!("{MAX_ENVOYS} Envoys are connected")));
-        }
-        let ((responses, sent), xds, stream) =
-            (mpsc::channel(TYPES.len()), Arc::clone(&self.xds), fastrand::u64(..));
+        let Some(stream) = self.xds.register() else {
+            let error = format!("{MAX_ENVOYS} Envoys are connected");
+            self.errors.report(Cause::XdsRefused, &error);
+            return Err(Status::resource_exhausted(error));
+        };
+        let (exchange, sent) = Exchange::new(call.into_inner(), &self.errors);
+        let Self { xds, errors, .. } = self.clone();
         tokio::spawn(async move {
-            xds.serve(stream, call.into_inner(), responses).await;
+            xds.serve(stream, exchange, &errors).await;
             xds.envoys.lock().remove(&stream);
         });
         Ok(Response::new(sent.into()))
@@ -179,6 +197,8 @@ impl AggregatedDiscoveryService for Gateways {
         &self,
         _: Request<Streaming<DeltaDiscoveryRequest>>,
     ) -> Result<Response<Self::DeltaAggregatedResourcesStream>, Status> {
-        Err(Status::unimplemented("delta xDS is not served: set api_type to GRPC"))
+        let error = "delta xDS is not served: set api_type to GRPC";
+        self.errors.report(Cause::XdsRefused, error);
+        Err(Status::unimplemented(error))
     }
 }
