@@ -225,3 +225,17 @@ fn a_mistake_is_named_and_no_secret_is_shown() {
         assert!(!String::from_utf8_lossy(&output.stderr).contains("hunter2"));
     }
 }
+
+#[tokio::test]
+async fn a_tenants_principal_replaces_its_own_contract_and_nobody_elses() {
+    let site = Site::new(ALSE);
+    let gate = Daemon::deciding(ALSE, &format!("target_p95 = '1min'\n{}", principals(&site))).await;
+    let contract = json!({ "tenant_id": "acme", "max_concurrency": 9, "ttl_ms": 600_000 });
+    for (by, status) in [("acme", 200), ("acme", 200), ("signal", 200), ("acme", 403)] {
+        assert_eq!(
+            call(&gate.client, "POST /v1/contracts", by, Some(contract.clone())).await.status,
+            status,
+            "{by}"
+        );
+    }
+}

@@ -186,6 +186,7 @@ async fn install() {
     let pods = ["shop-gate", "shop-example"].map(|name| Pod::of(&cluster, name));
     let (gate, sidecar) = (pods[0].start(&service).await, pods[1].start(&service).await);
     assert_eq!(Client::http1(sidecar.address("listen").await).get("/").await.text(), "served");
+    sidecar.until_logged("the service answers: ready", 1).await;
 
     let policy = json!({ "version": "2", "toml": "[gate]\ntarget_p95 = '300ms'" });
     release("upgrade shop --reuse-values", json!({ "policy": policy }));

@@ -73,7 +73,10 @@ impl Destination {
             false if is_failure => Ok(()),
             false => write_out(&text),
         };
-        ensure!(!is_failure, "the change is stored in etcd, but not every gate has confirmed it.\n{text}");
+        ensure!(
+            !is_failure,
+            "the change is stored in etcd, but a gate has rejected it or none has applied it.\n{text}"
+        );
         printed
     }
 }

@@ -44,6 +44,7 @@ fn progress(
         (0, None) => {
             "No gate that it is for is reporting to this group, so none has confirmed it.".to_owned()
         }
+        (0, Some(_)) if *applied > 0 => "No other gate has it. To undo it, call this gate.".to_owned(),
         (0, Some(_)) => "No gate has confirmed it.".to_owned(),
         (1, _) => format!("{applied} of 1 gate has applied it."),
         _ => format!("{applied} of {gates} gates have applied it."),
@@ -103,14 +104,16 @@ fn listing(rollout: &Rollout, bundles: &[Bundle], gates: &[Heartbeat]) -> Vec<St
             (_, count) => Some(format!("{count} gates run bundle {number}.")),
         }
     }));
-    lines.extend(
-        rollout.is_lost(gates).then(|| "etcd has lost the group's policy: push it again.".to_owned()),
-    );
+    lines.extend(rollout.is_lost(gates).then(|| {
+        "etcd has lost the group's policy: push it again. Each gate's policy_cache has its text.".to_owned()
+    }));
     lines.extend(
         gates.iter().filter_map(|gate| Some(format!("{}: {}", gate.name, gate.unreadable.as_ref()?))),
     );
     lines.extend(
-        gates.iter().filter_map(|gate| Some(format!("{} rejects {}", gate.name, gate.rejected.as_ref()?))),
+        gates.iter().filter_map(|gate| {
+            Some(format!("{} rejects its bundle: {}", gate.name, gate.rejected.as_ref()?))
+        }),
     );
     lines.extend(
         (!rollout.note.is_empty())

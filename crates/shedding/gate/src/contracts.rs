@@ -17,6 +17,8 @@ pub struct Contract {
     pub max_concurrency: Option<u32>,
     /// On the gate's clock.
     pub until: Duration,
+    /// The [key](crate::Gate::key) of whoever granted it.
+    pub author: Option<u64>,
 }
 
 /// Requests a second, by the tenant's [name](alse_wire::tenant).
@@ -48,6 +50,11 @@ impl Contracts {
         has_room
     }
 
+    pub fn of(&self, now: Duration, tenant: &[u8]) -> Option<Contract> {
+        let granted = self.has_any.load(Relaxed).then(|| self.granted.read().get(tenant).copied());
+        granted.flatten().filter(|contract| contract.until > now)
+    }
+
     /// Returns how many are left.
     pub fn expire(&self, now: Duration) -> usize {
         let mut granted = self.granted.write();
@@ -68,12 +75,7 @@ impl Contracts {
         limits: Option<&TenantLimits>,
     ) -> Option<TenantLimits> {
         let allotted = self.read_allotted(now, |rates| rates.get(&*name_of(tenant)).copied());
-        let own = self
-            .has_any
-            .load(Relaxed)
-            .then(|| self.granted.read().get(tenant).copied())
-            .flatten()
-            .filter(|contract| contract.until > now);
+        let own = self.of(now, tenant);
         let (contract, limits) =
             (own.or(allotted.map(|_| Contract::default()))?, limits.unwrap_or(&TenantLimits::DEFAULT));
         Some(TenantLimits {

@@ -120,7 +120,7 @@ impl fmt::Display for Change {
             Self::Rollout { rollout, .. } => f.write_str(&rollout.note),
             Self::Baseline(_) => f.write_str("the baseline is stored"),
             Self::Imposed(wanted) => wanted.fmt(f),
-            Self::Lifted(id) => write!(f, "{id} is lifted"),
+            Self::Lifted(id) => write!(f, "the override {id} is lifted"),
         }
     }
 }

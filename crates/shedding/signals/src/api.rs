@@ -7,13 +7,9 @@ use alse_net::api::{Invalid, Rejection, grpc_routes, read};
 use alse_net::security::{Caller, Denied};
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
-use axum::middleware::{Next, from_fn};
-use axum::response::IntoResponse;
 use axum::routing::post;
 use axum::{Extension, Json, Router};
 use futures_util::stream::{BoxStream, StreamExt};
-use http::StatusCode;
-use tokio::time::timeout;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::errors::Rejected;
@@ -22,7 +18,6 @@ use crate::proto::{Accepted, Contract, Ratio, Reading, Traffic};
 use crate::{Signals, Source, series};
 
 const MAX_CALL_BYTES: usize = 16 << 10;
-const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ID_BYTES: usize = 256;
 const MAX_CONTRACT_MS: u32 = 86_400_000;
 
@@ -40,7 +35,6 @@ pub(crate) fn routes(signals: &Signals) -> Router {
             }),
         )
         .layer(DefaultBodyLimit::max(MAX_CALL_BYTES))
-        .layer(from_fn(with_deadline))
         .with_state(signals.clone())
         .merge(grpc_routes(SignalsServer::new(signals.clone()).max_decoding_message_size(MAX_CALL_BYTES)))
 }
@@ -51,11 +45,6 @@ pub(crate) async fn admit(
     request: axum::extract::Request,
 ) -> Result<axum::extract::Request, Denied> {
     signals.admit(&caller).map(|()| request)
-}
-
-async fn with_deadline(request: axum::extract::Request, next: Next) -> axum::response::Response {
-    let too_slow = (StatusCode::REQUEST_TIMEOUT, Invalid("the call took over 10 s to arrive".into()));
-    timeout(CALL_TIMEOUT, next.run(request)).await.map_err(|_| too_slow).into_response()
 }
 
 impl Signals {
@@ -96,7 +85,13 @@ impl Signals {
 
     fn bind_for(&self, caller: &Caller, contract: &Contract) -> Result<(), Rejection> {
         caller.act_for(contract.tenant_id.as_deref())?;
-        self.bind(contract)?;
+        let (gate, tenant) = (&self.0.gate, contract.tenant_id.as_deref().unwrap_or_default());
+        let author = gate.key(caller.name.as_bytes());
+        let held = gate.contracts().of(gate.now(), tenant.as_bytes());
+        if caller.tenants.is_some() && held.is_some_and(|held| held.author != author) {
+            return Err(Denied("somebody else's contract for this tenant is in force".into()).into());
+        }
+        self.bind(contract, author)?;
         self.0.security.note_change(
             &caller.name,
             format!("a contract for {}", contract.tenant_id.as_deref().unwrap_or("the service")),
@@ -104,7 +99,7 @@ impl Signals {
         Ok(())
     }
 
-    fn bind(&self, contract: &Contract) -> Result<(), Invalid> {
+    fn bind(&self, contract: &Contract, author: Option<u64>) -> Result<(), Invalid> {
         let &Contract {
             requests_per_second: requests,
             tokens_per_second: tokens,
@@ -133,11 +128,10 @@ impl Signals {
             return Ok(());
         };
         require((1..=MAX_ID_BYTES).contains(&tenant.len()), "tenant_id: expected 1 to 256 bytes")?;
-        let is_granted = self
-            .0
-            .gate
-            .contracts()
-            .grant(tenant.as_bytes(), alse_gate::Contract { requests, tokens, max_concurrency, until });
+        let is_granted = self.0.gate.contracts().grant(
+            tenant.as_bytes(),
+            alse_gate::Contract { requests, tokens, max_concurrency, until, author },
+        );
         require(is_granted, &format!("tenant_id: {} tenants have contracts already", Contracts::MAX))
     }
 }

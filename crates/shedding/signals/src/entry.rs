@@ -195,7 +195,7 @@ impl Entry {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use alse_shed::rate_control::{RateController, Settings, Traffic};
     use prometheus::IntCounter;
 
@@ -204,16 +204,20 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn entry(follows_interval: bool) -> Entry {
-        let signal = Signal {
+    pub fn signal() -> Signal {
+        Signal {
             name: "jobs".into(),
             source: Source::Pushed,
             target: 100.0,
             quantile: 0.95,
             stale_after: 15 * SECOND,
-            follows_interval,
+            follows_interval: false,
             is_latency: false,
-        };
+        }
+    }
+
+    fn entry(follows_interval: bool) -> Entry {
+        let signal = Signal { follows_interval, ..signal() };
         Entry::new(signal, Duration::ZERO, Errors::new(IntCounter::new("errors", "Errors.").unwrap()))
     }
 

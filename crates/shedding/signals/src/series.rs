@@ -13,6 +13,10 @@ use crate::{Signal, Source};
 
 pub(crate) const MAX_SERIES: usize = 1_000;
 pub(crate) const TOO_MANY_SERIES: &str = "the signal has 1,000 series or sources already";
+const TOO_COARSE: &str =
+    "the histogram's bucket around the target is too wide: give it bounds near the target";
+/// Of the bounds of the bucket that holds the target.
+const MAX_BUCKET_RATIO: f64 = 10.0;
 const FORGOTTEN_AFTER: Duration = Duration::from_mins(10);
 /// More points in a row than this that are older than the newest mean that the sender's clock was set back.
 const MAX_LATE: u32 = 2;
@@ -72,6 +76,9 @@ impl Series {
                     let divisor =
                         if is_divided { self.divisors.of(point, dividends.len() == 1) } else { Ok(1.0) };
                     readings.push(divisor.map(|divisor| Reading::Value { series, value: value / divisor }));
+                }
+                Ok(Some(Value::Histogram { buckets, .. })) if hides_target(&buckets, signal.target) => {
+                    readings.push(Err(TOO_COARSE));
                 }
                 Ok(Some(Value::Histogram { buckets, .. })) => {
                     buckets.into_iter().for_each(|bucket| samples.spread(bucket));
@@ -161,6 +168,13 @@ impl Last {
     }
 }
 
+/// Whether samples far under the target cannot be told from those over it, as with seconds in an SDK's default buckets.
+fn hides_target(buckets: &[Bucket], target: f64) -> bool {
+    buckets.iter().any(|&Bucket { low, high, count }| {
+        count > 0.0 && low < target && target < high && high > MAX_BUCKET_RATIO * low
+    })
+}
+
 fn seconds(from: Option<u64>, to: Option<u64>) -> Option<f64> {
     to?.checked_sub(from?).filter(|&nanos| nanos > 0).map(|nanos| nanos as f64 / 1e9)
 }
@@ -231,6 +245,21 @@ mod tests {
             values(&points.map(|(time, change)| (time - 10, time, Value::Change(change)))),
             [Some(5.0), None, Some(7.0)]
         );
+    }
+
+    #[test]
+    fn a_histogram_too_coarse_for_the_target_gives_an_error_and_no_value() {
+        let signal = Signal { target: 0.2, ..crate::entry::tests::signal() };
+        for (bounds, is_usable) in
+            [([0.0, 5.0], false), ([0.001, 5.0], false), ([0.1, 0.25], true), ([0.0, 0.2], true)]
+        {
+            let value = Value::histogram(bounds.into_iter().zip([0.0, 9.0]), false);
+            let readings =
+                Series::default().read(Duration::ZERO, &signal, &[Point { value, ..Point::default() }]);
+            let has_samples =
+                matches!(readings.last(), Some(Ok(Reading::Samples(samples))) if !samples.is_empty());
+            assert_eq!([readings[0].is_ok(), has_samples], [is_usable; 2], "{bounds:?}");
+        }
     }
 
     #[test]

@@ -23,6 +23,15 @@ pub fn name_of(id: &[u8]) -> Cow<'_, str> {
     }
 }
 
+/// Undoes [`name_of`]. Other text is taken to be an id already.
+pub fn id_of(name: &str) -> Cow<'_, [u8]> {
+    match name.strip_prefix(ESCAPED).and_then(|rest| rest.strip_suffix(')')) {
+        Some(escaped) => percent_encoding::percent_decode_str(escaped).into(),
+        None if name == NONE => Cow::default(),
+        None => name.as_bytes().into(),
+    }
+}
+
 fn is_reserved(text: &str) -> bool {
     text == NONE || text == OTHER || text.starts_with(ESCAPED)
 }
@@ -54,7 +63,7 @@ mod tests {
             (b"caf\xe9", "(id:caf%E9)"),
             (b"\x1b%1B", "(id:%1B%251B)"),
         ] {
-            assert_eq!(name_of(id), name);
+            assert_eq!((&*name_of(id), &*id_of(name)), (name, id));
         }
     }
 }

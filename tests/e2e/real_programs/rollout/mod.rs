@@ -171,7 +171,9 @@ async fn outages() {
     let restarted = group.gates.remove(0).restart().await;
     assert_eq!(restarted.client.get_with("/", ACME).await.status, 429);
     let exempt = json!({ "call": "impose", "rule": { "exempt": "acme" }, "seconds": 600 });
-    assert!(restarted.admin.post("/v1/overrides", exempt).await.text().contains("on this gate alone"));
+    let answer = restarted.admin.post("/v1/overrides?confirm", exempt).await;
+    let count = &answer.json()["confirmation"];
+    assert!(answer.text().contains("on this gate alone") && count["applied"] == 1 && count["gates"] == 0);
     assert_eq!(restarted.client.get_with("/", ACME).await.status, 200);
 
     alse_testkit::signal("STOP", group.gates[0].id());
@@ -247,7 +249,7 @@ async fn overrides_and_baselines() {
     );
     assert_eq!(
         group.say("override lift tenant/acme"),
-        "Tenant/acme is lifted.\n2 of 2 gates have applied it.\n"
+        "The override tenant/acme is lifted.\n2 of 2 gates have applied it.\n"
     );
     assert_eq!(group.refusing().await, 0);
 

@@ -104,7 +104,16 @@ impl AdminApi {
             Reach::Fallback(error) => {
                 let (change, error) = (change.to_string(), format!("{error:#}"));
                 warn!(change, error, "a change holds on this gate alone");
-                Answer::Done(format!("{change}, on this gate alone, because of {error}")).into()
+                // The group's size is unknown, and a script that compares the two counts must not find them equal.
+                let count = Confirmation {
+                    applied: 1,
+                    error: Some("etcd has not stored it".into()),
+                    ..Confirmation::default()
+                };
+                Reply {
+                    answer: Answer::Done(format!("{change}, on this gate alone, because of {error}")),
+                    confirmation: confirms.then_some(count),
+                }
             }
             Reach::OwnGate if store.is_none() => Reply {
                 answer: Answer::Done(change.to_string()),

@@ -2,6 +2,7 @@
 
 use alse_gate::{Policy, TenantOverride};
 use alse_rollout::{Override, Rule};
+use alse_wire::tenant::id_of;
 use jiff::Timestamp;
 
 #[derive(Default)]
@@ -53,10 +54,10 @@ fn apply(policy: &mut Policy, rule: &Rule) {
     match rule {
         Rule::Limit(limit) => policy.each_gate().for_each(|settings| settings.limit = Some(*limit)),
         Rule::Block(tenant) => {
-            policy.tenant_overrides.insert(tenant.as_bytes().into(), TenantOverride::Blocked);
+            policy.tenant_overrides.insert(id_of(tenant).into(), TenantOverride::Blocked);
         }
         Rule::Exempt(tenant) => {
-            policy.tenant_overrides.insert(tenant.as_bytes().into(), TenantOverride::Exempt);
+            policy.tenant_overrides.insert(id_of(tenant).into(), TenantOverride::Exempt);
         }
         Rule::StopShedding => policy.each_gate().for_each(|settings| settings.observe = true),
     }

@@ -113,8 +113,7 @@ async fn receive(
 ) -> Result<Rejected, Refusal> {
     let (receiver, signals, (head, body)) = (&signals.0.receiver, signals.clone(), push.into_parts());
     let limit = MAX_PUSH_BYTES + if transport == Transport::Grpc { GRPC_PREFIX_BYTES } else { 0 };
-    let too_slow = |_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the push took over 10 s to arrive");
-    let (body, room) = timeout(TIMEOUT, receiver.buffer(body, limit)).await.map_err(too_slow)??;
+    let (body, room) = receiver.buffer(body, limit).await?;
     let turn = timeout(TIMEOUT, Arc::clone(&receiver.decoding).acquire_owned()).await.map_err(|_| busy())?;
     // Megabytes take long enough to hold decisions up. The work goes on if the sender leaves, so it keeps the permits.
     let decoding = tokio::task::spawn_blocking(move || {
@@ -143,7 +142,9 @@ impl Receiver {
         let (mut chunks, mut size, mut kept) =
             (body.into_data_stream(), 0, room(0).map(|room| (Vec::<Vec<u8>>::new(), room)));
         while let Some(chunk) = chunks.next().await {
-            let chunk = chunk.map_err(|error| Invalid(format!("the push was cut off: {error}")))?;
+            let chunk = chunk.map_err(|error| {
+                Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("the push was cut off: {error}"))
+            })?;
             size += chunk.len();
             if size > limit {
                 return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "over the limit of 4 MiB"));
