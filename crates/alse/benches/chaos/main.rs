@@ -24,8 +24,6 @@ use crate::replica::{FAULTS, Ledger, Replica};
 /// Of all replicas together, in requests a second.
 const CAPACITY: f64 = 400.0;
 const FAULT_LASTS: Duration = Duration::from_secs(5);
-/// The memory of the first minutes goes on caches and labels that then stay full.
-const SETTLED_AFTER: usize = 5;
 const MAX_GROWTH: f64 = 1.05;
 
 struct Site {
@@ -133,13 +131,19 @@ async fn main() {
     }
 
     fates.iter().for_each(|(fate, count)| println!("{count:>9} {fate}"));
-    let (decided, abandoned) =
-        (site.sum("alse_requests_total").await, site.sum("alse_requests_abandoned_total").await);
+    // Not by tenant, since a tenant's series end when its label goes to another.
+    let decided =
+        site.sum("alse_requests_shedded_total").await + site.sum("alse_queue_delay_seconds_count").await;
+    let abandoned = site.sum("alse_requests_abandoned_total").await;
     let sent = fates.values().sum::<u64>() - fates["left in its head"];
     println!("Of {sent} whole heads, {decided} were decided on and {abandoned} left the queue.");
     println!("There were {} ejections.", site.sum("alse_ejections_total").await);
     assert!(!fates.keys().any(|fate| fate.starts_with(LOST)));
     assert_eq!(decided + abandoned, sent);
-    let (settled, last) = (usages[SETTLED_AFTER.min(minutes) - 1], usages[minutes - 1]);
-    assert!(last.megabytes < MAX_GROWTH * settled.megabytes && last.descriptors <= settled.descriptors + 4);
+    // The first third goes on tables and caches that then stay full.
+    let [settled, last] = [1, 2].map(|third| {
+        let usages = usages[third * minutes / 3..].iter().take(minutes.div_ceil(3));
+        usages.fold((0.0, 0), |most, usage| (usage.megabytes.max(most.0), usage.descriptors.max(most.1)))
+    });
+    assert!(last.0 < MAX_GROWTH * settled.0 && last.1 <= settled.1 + 1, "{settled:?}, then {last:?}");
 }
