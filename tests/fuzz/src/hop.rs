@@ -100,7 +100,10 @@ async fn as_hyper_reads(mut request: Request<Body>) -> Bytes {
             hyper::Result::Ok(Response::new(String::new()))
         }
     });
-    tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(far), service));
+    let mut hyper = hyper::server::conn::http1::Builder::new();
+    tokio::spawn(hyper.max_headers(MAX_INPUT).serve_connection(TokioIo::new(far), service));
+    // ALSE passes on targets that hyper refuses. Without its extensions, a request has its target escaped.
+    request.extensions_mut().clear();
     drop(client::Connection::new(near).send(&mut request).await);
     let body = bodies.recv().await.expect("hyper takes what is passed on");
     assert_eq!(bodies.recv().await, None, "one request became two");
