@@ -119,7 +119,7 @@ impl Policy {
         if self.routes.is_empty() {
             return None;
         }
-        let longest = |reading| self.longest_route(reading, method, is_ambiguous(path));
+        let longest = |reading| self.longest_route(reading, method, path);
         let normal = normal_path(path);
         match longest(&normal) {
             route if normal == path || route.is_some_and(|route| route.path != "/") => route,
@@ -128,13 +128,14 @@ impl Policy {
     }
 
     /// Of those that are as long, one that names the method.
-    fn longest_route(&self, path: &str, method: Option<&Method>, is_ambiguous: bool) -> Option<&Route> {
+    fn longest_route(&self, path: &str, method: Option<&Method>, as_sent: &str) -> Option<&Route> {
         let matches = |route: &&Route| {
             let rest = path.strip_prefix(route.path.trim_end_matches('/'));
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
                 && (route.methods.is_empty() || method.is_none_or(|method| route.methods.contains(method)))
         };
-        let candidates = self.routes.iter().filter(matches).filter(|route| !route.is_exempt || !is_ambiguous);
+        let candidates =
+            self.routes.iter().filter(matches).filter(|route| !route.is_exempt || !is_ambiguous(as_sent));
         candidates.max_by_key(|route| (route.path.len(), !route.methods.is_empty()))
     }
 }

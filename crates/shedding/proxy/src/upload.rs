@@ -66,7 +66,6 @@ impl Progress {
     }
 }
 
-#[derive(Clone)]
 pub(crate) struct UploadWatch(Option<Arc<Mutex<Progress>>>);
 
 impl UploadWatch {

@@ -34,7 +34,7 @@ const MAX_BUFFERED_BYTES: usize = 16 << 20;
 /// A push is kept in blocks of about this size. Buffers that doubled up to megabytes would fragment the heap.
 const BLOCK_BYTES: usize = 32 << 10;
 const MAX_DECODING: usize = 2;
-/// For a push to arrive, and again for its turn to be decoded. Exporters give up after this long by default.
+/// For a push's turn to be decoded. Exporters give up after this long by default.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Receiver {
