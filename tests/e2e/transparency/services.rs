@@ -37,10 +37,7 @@ impl Service {
                  --limit-request-line 0 --limit-request-fields 1000 --limit-request-field_size 65536",
                 "--certfile site.pem --keyfile site.key",
             ),
-            Self::Uvicorn => (
-                "python-with-servers -m uvicorn service:asgi --port {port} --lifespan off --no-access-log",
-                "--ssl-certfile site.pem --ssl-keyfile site.key",
-            ),
+            Self::Uvicorn => ("python-with-servers uvicorn_server.py {port}", "site.pem site.key"),
             Self::Node => ("node-with-ws --max-http-header-size=65536 service.cjs {port}", "site.pem site.key"),
             Self::Grpc => ("python-with-servers grpc_service.py {port}", "site.pem site.key"),
         };
