@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use alse_gate::{Arrival, GatedBody, Protocol};
-use alse_shed::{Kind, Outcome};
+use alse_shed::{Kind, Outcome, Settings};
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
@@ -64,7 +64,9 @@ where
                     (shared.peer)(&head.extensions).unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
                 );
                 let arrival = policy.classify(&head.method, head.uri.path(), &head.headers, peer);
-                asks_for_upgrade &= !arrival.kind.bypasses();
+                // Counting hides the socket from a service that downcasts to it, so it waits to be asked for.
+                let is_capped = policy.settings.max_streams != Settings::DEFAULT_MAX_STREAMS;
+                asks_for_upgrade &= is_capped && !arrival.kind.bypasses();
                 let kind =
                     if asks_for_upgrade && arrival.kind == Kind::Call { Kind::Stream } else { arrival.kind };
                 match shared.gate.admit(&Arrival { kind, ..arrival }).await {

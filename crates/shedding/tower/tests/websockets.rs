@@ -1,6 +1,7 @@
 //! WebSockets through the layer, under a real axum server.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use alse_testkit::{Client, Raw, eventually};
 use alse_tower::AlseLayer;
@@ -10,7 +11,9 @@ use axum::response::IntoResponse;
 use futures_util::{SinkExt, StreamExt};
 use http::header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE};
 use http::{Method, StatusCode};
+use hyper::server::conn::http1::Builder;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::service::TowerToHyperService;
 use tempfile::NamedTempFile;
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
@@ -140,4 +143,22 @@ async fn a_websocket_in_http2_counts_too() {
     assert_eq!(connect().await.status(), 429);
     drop(sockets);
     server.until_it_holds(0).await;
+}
+
+#[tokio::test]
+async fn with_no_cap_of_its_own_a_service_can_take_its_socket_back() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let head = "GET / HTTP/1.1\r\nhost: a\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n";
+    let _client = Raw::send(listener.local_addr().unwrap(), head).await;
+    let (sender, mut upgrades) = unbounded_channel();
+    let switch = async move |request: Request| {
+        sender.send(hyper::upgrade::on(request)).unwrap();
+        StatusCode::SWITCHING_PROTOCOLS
+    };
+    let app = Router::new().fallback(switch).layer(AlseLayer::p95(Duration::from_mins(10)));
+    let socket = TokioIo::new(listener.accept().await.unwrap().0);
+    let connection = Builder::new().serve_connection(socket, TowerToHyperService::new(app));
+    connection.with_upgrades().await.unwrap();
+    let upgraded = upgrades.recv().await.unwrap().await.unwrap();
+    assert!(upgraded.downcast::<TokioIo<TcpStream>>().is_ok());
 }
