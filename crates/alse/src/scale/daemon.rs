@@ -135,7 +135,7 @@ impl Daemon {
     }
 
     fn admin_of(&self, local_proxies: &[LocalProxy]) -> Admin {
-        let (servers, probed) = (self.servers.clone(), self.servers.clone());
+        let [servers, scraped, probed] = [(); 3].map(|()| self.servers.clone());
         let registries =
             local_proxies.iter().map(|proxy| proxy.registry.clone()).chain([self.registry.clone()]);
         let status = Box::new(move || {
@@ -145,6 +145,7 @@ impl Daemon {
         Admin {
             statuses: self.statuses.clone(),
             is_scaler: true,
+            update_gauges: Box::new(move || scraped.values().for_each(|server| drop(server.gate.statuses()))),
             is_service_ready: Box::new(move || probed.values().all(|server| server.is_service_ready())),
             ..Admin::new(registries.collect(), status, self.draining.clone())
         }

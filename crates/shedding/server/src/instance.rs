@@ -73,7 +73,7 @@ impl Instance {
 }
 
 fn admin(server: &Arc<GateServer>, name: String, registry: Registry, draining: CancellationToken) -> Admin {
-    let [asked, shown, probed] = [(); 3].map(|()| Arc::clone(server));
+    let [asked, shown, scraped, probed] = [(); 4].map(|()| Arc::clone(server));
     let status = Box::new(move || {
         let mut status = shown.status();
         if let Some(upstream) = status.get_mut("upstream") {
@@ -83,5 +83,6 @@ fn admin(server: &Arc<GateServer>, name: String, registry: Registry, draining: C
     });
     let routes = server.routes().route("/demand", get(async move || Json(asked.demand())));
     let is_service_ready = Box::new(move || probed.is_service_ready());
-    Admin { routes, is_service_ready, ..Admin::new(vec![registry], status, draining) }
+    let update_gauges = Box::new(move || drop(scraped.gate.statuses()));
+    Admin { routes, is_service_ready, update_gauges, ..Admin::new(vec![registry], status, draining) }
 }

@@ -27,9 +27,10 @@ type Status = Box<dyn Fn() -> Value + Send + Sync>;
 pub struct Admin {
     /// A family that is in several must be told apart by a label.
     pub registries: Vec<Registry>,
-    /// Also called before each scrape, so that it can bring gauges up to date. What it has of each tenant is under
-    /// `tenants`.
+    /// What it has of each tenant is under `tenants`.
     pub status: Status,
+    /// Called before each scrape.
+    pub update_gauges: Box<dyn Fn() + Send + Sync>,
     pub statuses: StatusRegistry,
     /// It publishes each service's status in its own and metrics.
     pub is_scaler: bool,
@@ -51,6 +52,7 @@ impl Admin {
         Self {
             registries,
             status,
+            update_gauges: Box::new(|| {}),
             statuses,
             is_scaler,
             routes,
@@ -74,7 +76,7 @@ impl Admin {
     }
 
     fn metrics(&self, caller: &Caller) -> prometheus::Result<String> {
-        (self.status)();
+        (self.update_gauges)();
         let is_shown = |metric: &Metric| {
             let tenant = metric.get_label().iter().find(|label| label.name() == "tenant");
             caller.act_for(tenant.map(|label| label.value())).is_ok()
