@@ -29,6 +29,10 @@ use clap::error::ErrorKind;
 
 use crate::cli::{Cli, Command};
 
+/// glibc keeps the memory of the largest burst for good.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Err(error) if error.kind() == ErrorKind::ValueValidation => {
