@@ -1,6 +1,7 @@
 //! ALSE with other people's programs and files.
 
 mod allocators;
+mod bottleneck;
 mod clock;
 mod cluster;
 mod dashboard;
@@ -29,6 +30,7 @@ const ALSE: &str = env!("CARGO_BIN_EXE_alse");
 fn main() {
     let trials = [
         allocators::trials(),
+        bottleneck::trials(),
         clock::trials(),
         dashboard::trials(),
         decisions::trials(),

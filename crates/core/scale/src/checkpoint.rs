@@ -3,6 +3,8 @@
 //! Forecasting models are fitted again from the history, so that they can change without a change of format.
 //! Any change to these types is a change of format: see `docs/reference/stored-state.md`.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +30,14 @@ impl Checkpoint {
             let offset = SignedDuration::from_secs(index * i64::from(self.step_seconds));
             Some((self.start.checked_add(offset).ok()?, value?.into()))
         })
+    }
+
+    /// The demand that still holds once the clock has been set to `now`. `earlier` is from before the jump before
+    /// this one, which this one may be putting right.
+    pub fn demand_until(&self, now: Timestamp, earlier: &Self) -> Vec<(Timestamp, f64)> {
+        let past: BTreeMap<_, _> =
+            self.demand().chain(earlier.demand()).filter(|&(time, _)| time <= now).collect();
+        past.into_iter().collect()
     }
 }
 

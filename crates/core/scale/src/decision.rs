@@ -40,6 +40,9 @@ pub enum Reason {
     JustStarted,
     Surge,
     ReplicasDoNotHelp,
+    Bottleneck {
+        throughput: f64,
+    },
     Asleep,
     Scheduled,
     Claimed {
@@ -65,6 +68,7 @@ impl Reason {
             Self::AtQuota { .. } => Some("AtQuota"),
             Self::AtGrant { .. } => Some("AtGrant"),
             Self::NotArriving { .. } => Some("ReplicasNotArriving"),
+            Self::ReplicasDoNotHelp | Self::Bottleneck { .. } => Some("LimitElsewhere"),
             _ => None,
         }
     }
@@ -102,7 +106,9 @@ impl fmt::Display for Reason {
             Self::NotWorthChanging { wanted } => {
                 write!(f, "The best size is {wanted}, but the gain is too small to resize yet.")
             }
-            Self::Gap => f.write_str("Demand, latency or the ready count is missing, so nothing shrinks."),
+            Self::Gap => {
+                f.write_str("Demand, latency or the ready count is missing or in doubt, so nothing shrinks.")
+            }
             Self::JustStarted => f.write_str("Not scaling down yet, because the scaler started recently."),
             Self::Surge => {
                 f.write_str("Demand has just jumped and is still up, so the fleet does not shrink yet.")
@@ -110,6 +116,10 @@ impl fmt::Display for Reason {
             Self::ReplicasDoNotHelp => {
                 f.write_str("More replicas did not lower latency, so its cause lies elsewhere.")
             }
+            Self::Bottleneck { throughput } => write!(
+                f,
+                "Throughput stays near {throughput:.1} with more replicas, so the limit lies elsewhere."
+            ),
             Self::Asleep => f.write_str("There has been no demand, so no replica runs until there is."),
             Self::Scheduled => f.write_str("A schedule calls for this many."),
             Self::Claimed { need } => write!(

@@ -152,6 +152,15 @@ impl Evidence {
         }
     }
 
+    pub(crate) fn forget_failures(&mut self) {
+        for group in self.groups.values_mut() {
+            group.buckets.retain(|_, bucket| {
+                bucket.failed = 0.0;
+                bucket.passed > 0.0
+            });
+        }
+    }
+
     pub fn age(&mut self, days: f64) {
         let kept = 0.5f64.powf(days / HALF_LIFE_DAYS);
         for group in self.groups.values_mut() {

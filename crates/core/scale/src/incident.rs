@@ -8,14 +8,16 @@ use std::time::Duration;
 use crate::sample::Reading;
 
 /// New replicas and rolling updates are slow for a while, and that is no reason to move.
-const LASTING_AFTER: Duration = Duration::from_mins(3);
+pub(crate) const LASTING_AFTER: Duration = Duration::from_mins(3);
 /// Replicas have failed to help once they have cut the load by this factor: with the CPU idle, with it
 /// unknown, and with capacity unknown too, when the fleet may be far too small.
 const TRIED_WITH_IDLE_CPU: f64 = 1.25;
 const TRIED: f64 = 2.0;
 const TRIED_BLIND: f64 = 32.0;
-const BUSY_CPU: f64 = 0.85;
 const IMPROVED: f64 = 0.8;
+const TRY_AGAIN_AFTER: Duration = Duration::from_hours(2);
+/// With no new replicas, load must have fallen this far to get the credit for a cure.
+const CURING_FALL: f64 = 0.85;
 
 #[derive(Debug)]
 pub(crate) struct Incident {
@@ -25,20 +27,29 @@ pub(crate) struct Incident {
     latest: Reading,
     /// Replicas were tried, and did not help.
     pub is_hopeless: bool,
+    hopeless_for: Duration,
 }
 
 impl Incident {
-    pub fn begin(reading: Reading) -> Self {
-        Self { age: Duration::ZERO, reference: reading, latest: reading, is_hopeless: false }
+    /// `age` is how long the misses have gone on already.
+    pub fn begin(reading: Reading, age: Duration) -> Self {
+        Self { age, reference: reading, latest: reading, is_hopeless: false, hopeless_for: Duration::ZERO }
     }
 
     /// `is_blind` says that the service has never been seen to meet QoS.
     pub fn add_miss(&mut self, reading: Reading, dt: Duration, is_blind: bool) {
         (self.latest, self.age) = (reading, self.age + dt);
-        let is_busy = reading.cpu.is_some_and(|cpu| cpu >= BUSY_CPU);
+        let is_busy = reading.is_cpu_busy();
+        self.hopeless_for = if self.is_hopeless { self.hopeless_for + dt } else { Duration::ZERO };
         // Real overload can arrive on top of a slow dependency.
-        self.is_hopeless &= !is_busy && reading.load() <= self.reference.load();
-        let has_improved = reading.latency < IMPROVED * self.reference.latency;
+        let is_busier = reading.load() > TRIED_WITH_IDLE_CPU * self.reference.load();
+        if self.is_hopeless && (is_busy || is_busier || self.hopeless_for >= TRY_AGAIN_AFTER) {
+            (self.is_hopeless, self.reference) = (false, reading);
+        }
+        let [shed, shed_before] = [reading, self.reference].map(|reading| reading.shed / reading.offered);
+        let has_improved = reading.latency < IMPROVED * self.reference.latency
+            || shed < IMPROVED * shed_before
+            || IMPROVED * (1.0 - shed) > 1.0 - shed_before;
         if !self.is_lasting() || (!self.is_hopeless && (has_improved || is_busy)) {
             self.reference = reading;
         }
@@ -47,9 +58,17 @@ impl Incident {
             None if is_blind => TRIED_BLIND,
             None => TRIED,
         };
-        let sheds_less =
-            reading.shed / reading.offered < IMPROVED * self.reference.shed / self.reference.offered;
-        self.is_hopeless |= !sheds_less && self.reference.load() >= enough * reading.load();
+        self.is_hopeless |= self.reference.load() >= enough * reading.load();
+    }
+
+    /// For a miss that is put down to a bottleneck. If that clears by itself, no growth gets the credit.
+    pub fn add_excused_miss(&mut self, reading: Reading) {
+        self.latest = reading;
+    }
+
+    /// The replicas that give the load from before the growth that did not help.
+    pub fn size_before_trying(&self) -> u32 {
+        (self.latest.offered / self.reference.load()).ceil() as u32
     }
 
     pub fn is_lasting(&self) -> bool {
@@ -58,7 +77,8 @@ impl Incident {
 
     /// The load per replica that the service can now carry, if `passed` shows that less load was the cure.
     pub fn training_sample(&self, passed: &Reading) -> Option<f64> {
-        let was_cured = self.is_lasting() && !self.is_hopeless && passed.load() < 0.95 * self.latest.load();
+        let fall = if passed.ready > self.latest.ready { 0.95 } else { CURING_FALL };
+        let was_cured = self.is_lasting() && !self.is_hopeless && passed.load() < fall * self.latest.load();
         (was_cured && passed.offered > 0.0).then(|| f64::midpoint(passed.load(), self.latest.load()))
     }
 }

@@ -2,11 +2,14 @@
 //!
 //! `docs/internals/planner.md` explains the method.
 
+mod bottleneck;
 mod bounds;
 mod capacity;
 mod checkpoint;
+mod cross_check;
 mod decision;
 mod deploys;
+mod doubt;
 mod evidence;
 mod incident;
 mod miss_price;
@@ -17,6 +20,8 @@ mod planner;
 pub mod queueing;
 mod reactive;
 mod recent;
+mod reference;
+mod retest;
 mod sample;
 mod scaler;
 mod schedule;
@@ -26,6 +31,7 @@ mod stabilizer;
 pub use capacity::CapacityCurve;
 pub use checkpoint::Checkpoint;
 pub use decision::{Decision, Reason};
+pub use doubt::Doubt;
 pub use evidence::Evidence;
 pub use planner::Planner;
 pub use sample::{Sample, Traffic};

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use crate::deploys::Deploys;
-use crate::incident::Incident;
+use crate::incident::{Incident, LASTING_AFTER};
+use crate::retest::Retest;
 use crate::sample::Reading;
 use crate::{CapacityCurve, Evidence, Objective, queueing};
 
 /// A miss at over this share of capacity is put down to load.
-const NEAR_CAPACITY: f64 = 0.88;
+pub(crate) const NEAR_CAPACITY: f64 = 0.88;
 /// The queue's estimate cannot exceed what the fleet can do, so it is raised to at least a step worth taking.
 const MIN_FALLBACK_GROWTH: f64 = 1.3;
 const AGE_EVERY: Duration = Duration::from_hours(6);
@@ -26,6 +27,10 @@ pub(crate) struct FleetModel {
     /// Over the target.
     pub base_latency: Option<f64>,
     deploys: Deploys,
+    /// A new extreme counts only as far as the step before bears it out.
+    previous: Option<Reading>,
+    missed_for: Duration,
+    retest: Retest,
     since_aged: Duration,
     since_rebuilt: Duration,
 }
@@ -47,38 +52,54 @@ impl FleetModel {
             return Some(!reading.met_qos());
         }
         let capacity = self.curve.as_ref().map(|curve| curve.capacity(reading.ready));
+        let previous = self.previous.replace(reading).unwrap_or(reading);
+        let missed_before = self.missed_for;
+        self.missed_for = if reading.met_qos() { Duration::ZERO } else { missed_before + dt };
         // A fleet that is saturated well under its capacity has lost some, however much is offered.
         let carried = reading.capacity.unwrap_or(reading.offered).min(reading.offered);
-        let is_busy = capacity.is_some_and(|capacity| carried > NEAR_CAPACITY * capacity);
+        // Chance explains a miss just under capacity, but not a run of them.
+        let near = if missed_before < LASTING_AFTER { NEAR_CAPACITY } else { 1.0 };
+        let is_busy =
+            !reading.is_demand_assumed && capacity.is_some_and(|capacity| carried > near * capacity);
         let mut is_news = is_busy || capacity.is_none();
         if reading.met_qos() {
             if let Some(load) = self.incident.take().and_then(|incident| incident.training_sample(&reading))
                 && may_learn
             {
                 self.evidence.forget_above(load);
+                self.retest.schedule();
                 is_news = true;
             }
             if may_learn && self.deploys.has_shifted(&reading) {
-                (self.evidence, self.base_latency, is_news) = (Evidence::default(), None, true);
+                self.forget();
+                self.retest.schedule();
             }
             if reading.latency > 0.0 {
-                self.base_latency = Some(reading.latency.min(self.base_latency.unwrap_or(1.0) * BASE_CREEP));
+                let latency = reading.latency.max(previous.latency);
+                self.base_latency = Some(latency.min(self.base_latency.unwrap_or(1.0) * BASE_CREEP));
             }
         } else if let Some(incident) = &mut self.incident {
             incident.add_miss(reading, dt, capacity.is_none());
             return None;
         } else if !is_busy {
-            self.incident = Some(Incident::begin(reading));
+            self.incident = Some(Incident::begin(reading, missed_before.min(LASTING_AFTER)));
             return None;
         }
-        if may_learn || capacity.is_none() {
-            self.evidence.record(reading.ready, reading.offered, reading.met_qos(), reading.latency);
+        if may_learn || (capacity.is_none() && !reading.is_demand_assumed) {
+            let borne_out = capacity
+                .filter(|_| reading.met_qos())
+                .map(|capacity| capacity.max(previous.load() * f64::from(reading.ready)));
+            let demand = reading.offered.min(borne_out.unwrap_or(f64::INFINITY));
+            self.evidence.record(reading.ready, demand, reading.met_qos(), reading.latency);
         }
 
         (self.since_aged, self.since_rebuilt) = (self.since_aged + dt, self.since_rebuilt + dt);
         if self.since_aged >= AGE_EVERY {
             self.evidence
                 .age(std::mem::take(&mut self.since_aged).div_duration_f64(Duration::from_hours(24)));
+        }
+        if self.retest.is_due(dt) {
+            self.evidence.forget_failures();
         }
         if is_news || self.since_rebuilt >= REBUILD_EVERY {
             self.rebuild();
@@ -92,6 +113,12 @@ impl FleetModel {
             self.evidence.record_saturation(reading.ready, throughput);
             self.rebuild();
         }
+    }
+
+    /// The curve stays until there is evidence for a new one.
+    pub fn forget(&mut self) {
+        (self.evidence, self.base_latency, self.previous) = (Evidence::default(), None, None);
+        self.since_rebuilt = REBUILD_EVERY;
     }
 
     pub fn rebuild(&mut self) {

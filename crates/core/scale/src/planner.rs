@@ -7,7 +7,10 @@ use alse_control::Ewma;
 use alse_forecast::{Forecast, Forecaster};
 use jiff::Timestamp;
 
+use crate::bottleneck::Bottleneck;
 use crate::bounds::Bounds;
+use crate::cross_check::{Checked, CrossCheck, Knowledge};
+use crate::incident::Incident;
 use crate::miss_price::MissPrice;
 use crate::miss_risk::MissRisk;
 use crate::model::FleetModel;
@@ -16,7 +19,7 @@ use crate::recent::Recent;
 use crate::sample::{Reading, known, since};
 use crate::settings::MINUTE;
 use crate::stabilizer::Stabilizer;
-use crate::{CapacityCurve, Decision, Reason, Sample, Settings};
+use crate::{CapacityCurve, Decision, Doubt, Reason, Sample, Settings};
 
 /// In steps. After a start the fleet does not shrink for this long, or two start-up times; after a gap, for this long.
 const NO_SHRINK_STEPS: u32 = 15;
@@ -42,6 +45,8 @@ pub struct Planner {
     pub(crate) forecaster: Forecaster,
     pub(crate) model: FleetModel,
     pub(crate) price: MissPrice,
+    pub(crate) bottleneck: Bottleneck,
+    cross_check: CrossCheck,
     stabilizer: Stabilizer,
     usual_fleet: Ewma,
     record_demand: f64,
@@ -58,6 +63,8 @@ impl Planner {
             forecaster: Forecaster::new(settings.forecast()),
             model: FleetModel::new(settings.objective),
             price: MissPrice::new(settings.qos, 0.0),
+            bottleneck: Bottleneck::default(),
+            cross_check: CrossCheck::default(),
             stabilizer: Stabilizer::new(),
             usual_fleet: Ewma::new(Duration::from_hours(24)),
             record_demand: 0.0,
@@ -75,11 +82,15 @@ impl Planner {
         let dt = self.recent.last().map_or(MINUTE, paced);
         self.recent.begin(sample);
         let current = self.recent.last().map(|(_, size)| size).or(sample.size()).unwrap_or(self.settings.min);
-        let (bounds, reading) = (self.bounds(sample, current), sample.reading(self.settings.objective));
-
-        self.learn(sample, reading, dt, current, &bounds);
+        let (objective, record_demand) = (self.settings.objective, self.record_demand);
+        let knowledge = Knowledge { objective, model: &self.model, ordered: current, record_demand };
+        let checked = self.cross_check.step(sample, knowledge, dt);
+        let (sample, bounds) = (&checked.sample, self.bounds(sample, current));
+        let reading = sample.reading_or(self.cross_check.last_demand(), objective);
+        self.learn_capacity(&checked, reading, dt, current, &bounds);
+        self.learn_demand(&checked, reading, dt);
         let (wanted, reason) = self.plan(sample, reading, dt, current, &bounds);
-        let mut decision = bounds.apply(wanted, reason);
+        let mut decision = self.limited(wanted, reason, current, &bounds);
         if let Some(ready) =
             sample.ready.filter(|_| decision.replicas == current && self.recent.is_supply_short(sample))
         {
@@ -91,11 +102,21 @@ impl Planner {
 
     /// Between steps: grows the fleet if `sample` misses QoS under a surge. It is too short to learn much from.
     pub(crate) fn react(&mut self, sample: &Sample) -> Option<Decision> {
+        let ((_, current), objective) = (self.recent.last()?, self.settings.objective);
+        let knowledge =
+            Knowledge { objective, model: &self.model, ordered: current, record_demand: self.record_demand };
+        let checked = self.cross_check.peek(sample, knowledge);
         if known(sample.offered).is_none() || sample.ready.is_none() || sample.is_partial {
             self.last_gap = Some(sample.time);
         }
-        let reading = sample.reading(self.settings.objective)?;
-        if self.may_learn(sample) {
+        let (sample, reading) = (&checked.sample, checked.sample.reading(objective)?);
+        if !sample.is_warming && !sample.is_partial {
+            self.bottleneck.note_throughput(&reading);
+        }
+        if self.bottleneck.is_suspected(&reading, &self.settings) {
+            return None;
+        }
+        if self.may_learn(&checked) {
             self.model.learn_saturation(&reading);
         }
         if reading.met_qos() {
@@ -103,14 +124,14 @@ impl Planner {
         }
         let present =
             Present { settings: &self.settings, model: &self.model, sample, reading: Some(reading) };
-        let ((_, current), (needed, reason)) = (self.recent.last()?, present.for_demand()?);
+        let (needed, reason) = present.for_demand()?;
         let worth = if reading.capacity.is_some() { 1.0 + WORTH_GROWING } else { SURGE };
         let (wanted, reason) = match present.growth_cap(current) {
             _ if f64::from(needed) <= worth * f64::from(current) => return None,
             Some(most) if needed > most => (most, Reason::GrowthCapped),
             _ => (needed, reason),
         };
-        let decision = self.bounds(sample, current).apply(wanted, reason);
+        let decision = self.limited(wanted, reason, current, &self.bounds(sample, current));
         self.follow_surge(sample, true);
         self.recent.amend(decision.replicas);
         Some(decision)
@@ -131,6 +152,11 @@ impl Planner {
         self.forecaster.backfill(points);
         let aged = |record: f64, &(_, demand): &(Timestamp, f64)| demand.max(record * RECORD_KEPT_A_STEP);
         self.record_demand = self.record_demand.max(points.iter().fold(0.0, aged));
+    }
+
+    /// The measurement that the last step did not believe.
+    pub fn doubt(&self) -> Option<Doubt> {
+        self.cross_check.doubt()
     }
 
     /// The peak that the last decision expected.
@@ -162,31 +188,52 @@ impl Planner {
         Bounds::new(&self.settings, sample, current, ahead.map(|(_, need)| need))
     }
 
-    fn may_learn(&self, sample: &Sample) -> bool {
-        !sample.is_warming
+    fn limited(&self, wanted: u32, reason: Reason, current: u32, bounds: &Bounds) -> Decision {
+        match self.bottleneck.ceiling(current).filter(|&(most, _)| wanted >= most) {
+            Some((most, throughput)) => bounds.apply(most, Reason::Bottleneck { throughput }),
+            None => bounds.apply(wanted, reason),
+        }
+    }
+
+    fn may_learn(&self, Checked { sample, is_agreed, .. }: &Checked) -> bool {
+        *is_agreed
+            && !sample.is_warming
             && !sample.is_partial
             && !self.settings.calendar.is_ignored(sample.time.as_second())
     }
 
-    fn learn(
+    fn learn_capacity(
         &mut self,
-        sample: &Sample,
+        checked: &Checked,
         reading: Option<Reading>,
         dt: Duration,
         current: u32,
         bounds: &Bounds,
     ) {
-        if reading.is_none() {
+        let sample = &checked.sample;
+        let whole = reading.filter(|reading| !reading.is_demand_assumed && !sample.is_partial);
+        if whole.is_none() {
             self.last_gap = Some(sample.time);
         }
-        let may_learn = self.may_learn(sample);
+        if checked.is_new_unit {
+            self.model.forget();
+        }
+        let is_held_up = whole.filter(|_| !sample.is_warming).is_some_and(|reading| {
+            let need = self.capacity().map_or(0, |curve| curve.replicas_for(reading.offered, COUNTLESS));
+            self.bottleneck.observe(&reading, need, dt, &self.settings);
+            self.bottleneck.is_suspected(&reading, &self.settings)
+        });
+        if let Some((incident, reading)) = self.model.incident.as_mut().zip(whole).filter(|_| is_held_up) {
+            incident.add_excused_miss(reading);
+        }
+        let may_learn = self.may_learn(checked) && whole.is_some();
         let is_obeyed = sample
             .starting
             .and(sample.size())
             .is_none_or(|size| f64::from(size.abs_diff(current)) <= SIZE_TOLERANCE * f64::from(current));
         // Bounds and shortages are not the price's doing, so time spent against one must not wind it up.
         if let Some(missed) = reading
-            .filter(|_| !sample.is_warming)
+            .filter(|_| !sample.is_warming && !is_held_up)
             .and_then(|reading| self.model.learn(reading, dt, may_learn))
             && may_learn
             && is_obeyed
@@ -199,6 +246,10 @@ impl Planner {
             self.price.record(dt, missed);
         }
         self.usual_fleet.update(dt, current.into());
+    }
+
+    fn learn_demand(&mut self, checked: &Checked, reading: Option<Reading>, dt: Duration) {
+        let sample = &checked.sample;
 
         // What retries may have added to refused demand must not come back as a forecast.
         let believable =
@@ -207,9 +258,12 @@ impl Planner {
             });
         let demand = known(sample.offered).filter(|_| sample.ready != Some(0));
         let demand = demand.map(|demand| demand.min(believable.unwrap_or(demand)));
-        let kept = RECORD_KEPT_A_STEP.powf(dt.div_duration_f64(MINUTE));
+        let kept =
+            if checked.is_new_unit { 0.0 } else { RECORD_KEPT_A_STEP.powf(dt.div_duration_f64(MINUTE)) };
         self.record_demand = demand.unwrap_or(0.0).max(self.record_demand * kept);
-        self.forecast = self.forecaster.observe(sample.time, demand);
+        // Part of the demand can show that it has risen, but not that it has fallen.
+        let is_telling = |&demand: &f64| !sample.is_partial || Some(demand) >= self.cross_check.last_demand();
+        self.forecast = self.forecaster.observe(sample.time, demand.filter(is_telling));
     }
 
     fn plan(
@@ -238,6 +292,7 @@ impl Planner {
             (_, None) => (current, if reading.is_some() { Reason::JustStarted } else { Reason::Gap }),
         };
 
+        let has_forecast = risk.is_some();
         let covers_forecast = risk.is_none_or(|risk| risk.curve.capacity(current) >= risk.forecast.value);
 
         self.follow_surge(sample, f64::from(least) > SURGE * f64::from(current));
@@ -247,7 +302,12 @@ impl Planner {
         }
         if wanted <= current {
             return match hold {
-                Some(Reason::ReplicasDoNotHelp) => (current, Reason::ReplicasDoNotHelp),
+                Some(Reason::ReplicasDoNotHelp) => {
+                    let before = self.model.incident.as_ref().map_or(current, Incident::size_before_trying);
+                    let kept = if has_forecast { before.max(wanted) } else { before };
+                    let is_surplus = f64::from(kept) < (1.0 - SIZE_TOLERANCE) * f64::from(current);
+                    (if is_surplus { kept } else { current }, Reason::ReplicasDoNotHelp)
+                }
                 _ if wanted == current || current <= bounds.floor => (wanted, reason),
                 Some(hold) => (current, hold),
                 None => match self.stabilizer.shrink(dt, current, wanted, saving) {
@@ -277,8 +337,8 @@ impl Planner {
     fn reason_not_to_shrink(&self, now: Timestamp) -> Option<Reason> {
         let Settings { step, startup, .. } = self.settings;
         match &self.model.incident {
-            Some(incident) if incident.is_hopeless => Some(Reason::ReplicasDoNotHelp),
             _ if self.last_gap.is_some_and(|gap| since(now, gap) < AFTER_GAP * step) => Some(Reason::Gap),
+            Some(incident) if incident.is_hopeless => Some(Reason::ReplicasDoNotHelp),
             Some(_) => Some(Reason::Latency),
             None if self.surge.is_some() => Some(Reason::Surge),
             None => (self.recent.age(now) < (NO_SHRINK_STEPS * step).max(2 * startup))

@@ -8,6 +8,8 @@ use crate::{Reason, Sample, Settings};
 
 /// Unmarked retries inflate refused demand, so it earns at most this growth in one start-up time.
 pub(crate) const MAX_GROWTH: u32 = 4;
+/// Enough to show whether replicas help, with less harm to a dependency if they do not.
+const MAX_TRIAL_GROWTH: f64 = 2.0;
 /// Counts as no bound when saying how many replicas are wanted.
 pub(crate) const COUNTLESS: u32 = 1_000_000;
 
@@ -47,7 +49,7 @@ impl Present<'_> {
     fn for_latency(&self) -> Option<(u32, Reason)> {
         let (incident, reading) = (self.model.incident.as_ref()?, self.reading?);
         (self.settings.fallback && !incident.is_hopeless && incident.is_lasting()).then(|| {
-            let by_shedding = (reading.offered / (reading.offered - reading.shed)).min(MAX_GROWTH.into());
+            let by_shedding = (reading.offered / (reading.offered - reading.shed)).min(MAX_TRIAL_GROWTH);
             let overload = self.model.overload_explaining(&reading).max(by_shedding);
             ((f64::from(reading.ready) * overload).ceil() as u32, Reason::Latency)
         })

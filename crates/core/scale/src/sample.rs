@@ -13,6 +13,9 @@ const STRAY_SHEDDING: f64 = 0.0002;
 const SATURATED: f64 = 0.1;
 
 const JUST_LATE: f64 = 1.01;
+const BUSY_CPU: f64 = 0.85;
+/// With fewer requests a second than this, a window may well have none to take a latency from.
+const TRICKLE: f64 = 0.1;
 
 /// The interval that ends at `time`. A measurement that is missing, negative or NaN is unknown.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,6 +33,8 @@ pub struct Sample {
     pub is_partial: bool,
     /// Some answers were cut down to cope, which misses QoS however quick they were.
     pub is_degraded: bool,
+    /// Long streams are open, so the fleet is in use even with no demand.
+    pub has_streams: bool,
     /// Served and shed together, in any unit of demand.
     pub offered: Option<f64>,
     pub shed: Option<f64>,
@@ -79,6 +84,8 @@ impl Traffic {
 pub(crate) struct Reading {
     pub ready: u32,
     pub offered: f64,
+    /// Demand is missing or in doubt, and `offered` is the last that was believed.
+    pub is_demand_assumed: bool,
     pub shed: f64,
     pub capacity: Option<f64>,
     /// Over the target. With a ceiling on load, the load over that.
@@ -100,26 +107,58 @@ impl Sample {
         self.ready.map(|ready| ready.saturating_add(self.starting.unwrap_or(0)))
     }
 
+    /// Whether enough was served that a missing latency is a fault.
+    pub fn expects_latency(&self) -> bool {
+        known(self.offered).is_some_and(|offered| offered - known(self.shed).unwrap_or(0.0) >= TRICKLE)
+    }
+
+    /// Misses must be followed whatever demand says, and for that it can stand still.
+    pub(crate) fn reading_or(&self, last_demand: Option<f64>, objective: Objective) -> Option<Reading> {
+        let assumed = || Self { offered: last_demand, ..*self }.reading(objective);
+        self.reading(objective).or_else(|| {
+            let reading =
+                assumed().filter(|_| known(self.offered).is_none() && known(self.latency).is_some())?;
+            Some(Reading { is_demand_assumed: true, ..reading })
+        })
+    }
+
     pub(crate) fn reading(&self, objective: Objective) -> Option<Reading> {
         let (offered, ready) = (known(self.offered)?, self.ready.filter(|&ready| ready > 0)?);
         let shed = known(self.shed).filter(|&shed| shed > STRAY_SHEDDING * offered).unwrap_or(0.0);
         let latency = match objective {
-            // With no requests served there is no latency to report.
             Objective::Latency(target) => {
-                known(self.latency).or((offered <= shed).then_some(0.0))? / target.as_secs_f64()
+                known(self.latency).or((!self.expects_latency()).then_some(0.0))? / target.as_secs_f64()
             }
             Objective::Load(most) => offered / f64::from(ready) / most,
         };
         let is_judged_by_latency = matches!(objective, Objective::Latency(_));
         let latency = if self.is_degraded && is_judged_by_latency { latency.max(JUST_LATE) } else { latency };
         let (capacity, cpu) = (known(self.capacity).filter(|_| !self.is_degraded), known(self.cpu));
-        Some(Reading { ready, offered, shed: shed.min(offered), capacity, latency, cpu })
+        Some(Reading {
+            ready,
+            offered,
+            is_demand_assumed: false,
+            shed: shed.min(offered),
+            capacity,
+            latency,
+            cpu,
+        })
     }
 }
 
 impl Reading {
     pub fn met_qos(&self) -> bool {
         self.latency <= 1.0 && self.shed == 0.0
+    }
+
+    pub fn is_cpu_busy(&self) -> bool {
+        self.cpu >= Some(BUSY_CPU)
+    }
+
+    /// What got through while much of the demand did not.
+    pub fn saturated_throughput(&self) -> Option<f64> {
+        let served = self.capacity.unwrap_or(self.offered - self.shed);
+        (served > 0.0 && self.shed > SATURATED * self.offered).then_some(served)
     }
 
     pub fn load(&self) -> f64 {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::bounds::scheduled;
 use crate::sample::{known, since};
-use crate::{Decision, Planner, Reason, Sample, Settings};
+use crate::{Decision, Doubt, Planner, Reason, Sample, Settings};
 
 #[derive(Debug)]
 pub struct Scaler {
@@ -71,7 +71,11 @@ impl Scaler {
         let Some(sleep_after) = self.settings().sleep_after else { return false };
         let is_over =
             |idle: Option<Timestamp>| idle.is_some_and(|idle| since(sample.time, idle) >= sleep_after);
-        let is_idle = sample.offered == Some(0.0) && scheduled(self.settings(), sample.time).is_none();
+        let is_idle = sample.offered == Some(0.0)
+            && !sample.has_streams
+            && !sample.is_partial
+            && self.planner.doubt() != Some(Doubt::LowDemand)
+            && scheduled(self.settings(), sample.time).is_none();
         if !is_idle && is_over(self.idle_since) {
             self.planner.restart();
             self.decision = None;

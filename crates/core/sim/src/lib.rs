@@ -3,6 +3,7 @@
 //! A run is a pure function of its [`Scenario`], seed included. Times are in seconds.
 
 mod autoscaling;
+pub mod corruption;
 pub mod fleet;
 pub mod gains;
 mod inbox;

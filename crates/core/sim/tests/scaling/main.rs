@@ -1,5 +1,7 @@
 //! The planner against a modelled fleet, a minute at a time.
 
+mod bad_data;
+mod bottleneck;
 mod bounds;
 mod faults;
 mod memory;

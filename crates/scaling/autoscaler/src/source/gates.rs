@@ -84,6 +84,7 @@ impl Gates {
             measurement.sample.is_partial = pairs.len() < gates;
             (measurement.quantile, measurement.tenants) = (Some(gate.quantile), rates.busiest());
         }
+        measurement.sample.has_streams = now.values().any(|gate| gate.streams > 0);
         measurement.sample.ready = self.spec.count.and_then(|count| match count {
             Count::Gates => (!now.is_empty()).then_some(gates as u32),
             Count::Upstreams => now.values().map(|gate| gate.replicas).max(),
