@@ -4,6 +4,7 @@ mod config;
 mod gates;
 mod processes;
 mod state;
+mod stdio;
 
 use alse_testkit::Site;
 

@@ -1,5 +1,6 @@
 //! `alse scale`: its flags, and which of its forms they ask for.
 
+mod clock;
 pub mod daemon;
 pub mod history;
 pub mod local;

@@ -2,17 +2,18 @@
 
 use std::io::{self, BufRead, Read, Write};
 
-use alse_scale::{Planner, Sample, Settings};
+use alse_scale::{Checkpoint, Planner, Sample, Settings};
 use anyhow::{Context, bail, ensure};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
+use super::clock::Clock;
+
 const MAX_LINE_BYTES: u64 = 64 << 10;
-/// A longer jump is believed only once the next line bears it out, or one wrong date would end all planning.
-const MAX_JUMP: SignedDuration = SignedDuration::from_hours(24);
 
 pub fn run(settings: &Settings) -> anyhow::Result<()> {
     let (mut planner, mut clock) = (Planner::new(settings.clone()), Clock::default());
+    let mut before_jump = None;
     // Until the fleet's size is known, any number could be an order to shrink it.
     let mut replicas: Option<u32> = None;
     let (mut input, mut output, mut line) = (io::stdin().lock(), io::stdout().lock(), Vec::new());
@@ -21,15 +22,18 @@ pub fn run(settings: &Settings) -> anyhow::Result<()> {
             input.skip_until(b'\n')?;
         }
         let answer = match parse(&line).and_then(|sample| Ok((clock.advance(sample.time)?, sample))) {
-            Ok((went_back, sample)) => {
-                if went_back {
-                    (planner, replicas) = (Planner::new(settings.clone()), None);
+            Ok((tick, sample)) => {
+                if let Some(from) = tick.jumped_from
+                    && let Some(new) = follow_jump(&planner, settings, &mut before_jump, from, tick.time)
+                {
+                    (planner, replicas) = (new, None);
                 }
-                let decision = planner.decide(&sample);
+                let decision = planner.decide(&Sample { time: tick.time, ..sample });
                 replicas = replicas.or(sample.ready).map(|_| decision.replicas);
                 json!({
                     "replicas": replicas,
                     "reason": decision.reason.to_string(),
+                    "doubt": planner.doubt().map(|doubt| doubt.to_string()),
                     "capacity_is_lower_bound": planner.is_capacity_a_lower_bound(),
                 })
             }
@@ -39,6 +43,24 @@ pub fn run(settings: &Settings) -> anyhow::Result<()> {
         line.clear();
     }
     Ok(())
+}
+
+/// A new planner, if this one knows of times that have not come yet, or an earlier one knew of those that were skipped.
+fn follow_jump(
+    planner: &Planner,
+    settings: &Settings,
+    before_jump: &mut Option<Checkpoint>,
+    from: Timestamp,
+    to: Timestamp,
+) -> Option<Planner> {
+    let memory = planner.checkpoint();
+    let earlier = before_jump.replace(memory.clone()).unwrap_or_default();
+    (to < from || earlier.demand().any(|(time, _)| from < time && time < to)).then(|| {
+        let mut planner = Planner::new(settings.clone());
+        planner.backfill(&memory.demand_until(to, &earlier));
+        planner.restore_capacity(&memory);
+        planner
+    })
 }
 
 fn parse(line: &[u8]) -> anyhow::Result<Sample> {
@@ -72,31 +94,4 @@ fn parse(line: &[u8]) -> anyhow::Result<Sample> {
         cpu: number("cpu", 1e3)?,
         ..Sample::default()
     })
-}
-
-#[derive(Default)]
-struct Clock {
-    last: Option<Timestamp>,
-    /// Where the line before tried to jump to.
-    jump: Option<Timestamp>,
-}
-
-impl Clock {
-    /// True if time has gone back, so that what was learned belongs to a wrong date.
-    fn advance(&mut self, time: Timestamp) -> anyhow::Result<bool> {
-        let is_near = |other: Timestamp| time.duration_since(other).abs() <= MAX_JUMP;
-        let went_back = self.last.is_some_and(|last| time <= last);
-        match self.last {
-            Some(last) if is_near(last) => {
-                ensure!(time > last, "`time` is {time}, which is not after the last, {last}")
-            }
-            Some(last) => ensure!(
-                self.jump.replace(time).is_some_and(|jump| time > jump && is_near(jump)),
-                "`time` is {time}, over a day from the last, {last}: it is accepted if the next line continues from this time"
-            ),
-            None => {}
-        }
-        *self = Self { last: Some(time), jump: None };
-        Ok(went_back)
-    }
 }
