@@ -13,6 +13,8 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Of a longer line, an error shows this much, around the mistake.
 const MAX_QUOTED_BYTES: usize = 200;
 const MAX_MESSAGE_BYTES: usize = 2_000;
+/// Endings of the keys under which other programs take a secret. ALSE has none, so such a line is quoted in an error.
+const SECRET_KEYS: [&str; 4] = ["authorization", "credentials", "password", "token"];
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
     parse(&text_of(path)?).with_context(|| path.display().to_string())
@@ -46,7 +48,8 @@ fn describe(error: &toml::de::Error, text: &str) -> String {
     )
 }
 
-/// Masks the credentials and the query of each URL in `source`, and the password of an address with no scheme.
+/// Masks the credentials and the query of each URL in `source`, the password of an address with no scheme, and the
+/// value of a key such as `password`.
 pub fn without_secrets(message: String, source: &str) -> String {
     secrets(source).fold(message, |message, secret| message.replace(secret, &"*".repeat(secret.len())))
 }
@@ -70,7 +73,18 @@ fn secrets(source: &str) -> impl Iterator<Item = &str> {
     let addresses = texts().filter_map(|text| text.split("://").next());
     let secrets =
         of_urls.chain(addresses.map(|address| Some(address.rsplit_once('@')?.0.split_once(':')?.1)));
-    secrets.flatten().filter(|secret| !secret.is_empty())
+    let assigned = source.match_indices('=').map(|(at, _)| secret_assigned(&source[..at], &source[at + 1..]));
+    secrets.chain(assigned).flatten().filter(|secret| !secret.is_empty())
+}
+
+/// The string `after` an equals sign, if the key `before` it is one for a secret.
+fn secret_assigned<'a>(before: &str, after: &'a str) -> Option<&'a str> {
+    let (key, value) =
+        (before.trim_end_matches([' ', '\t', '"', '\'']), after.trim_start_matches([' ', '\t']));
+    let ending = |name: &str| key.get(key.len().checked_sub(name.len())?..);
+    SECRET_KEYS.iter().find(|name| ending(name).is_some_and(|ending| ending.eq_ignore_ascii_case(name)))?;
+    let quote = value.chars().next().filter(|first| ['"', '\''].contains(first))?;
+    value[1..].split([quote, '\n']).next()
 }
 
 pub fn text_of(path: &Path) -> anyhow::Result<String> {
