@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use alse_forecast::Forecaster;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -52,6 +53,13 @@ impl Planner {
             base_latency: self.model.base_latency,
             miss_price: self.price.level,
         }
+    }
+
+    /// Fits the forecaster afresh to `points`, which are all the demand that is known. A [`backfill`](Self::backfill)
+    /// of steps that have already passed is remembered, but trains no model.
+    pub fn refit(&mut self, points: &[(Timestamp, f64)]) {
+        self.forecaster = Forecaster::new(self.settings.forecast());
+        self.backfill(points);
     }
 
     /// Takes back all but the demand, which goes to [`backfill`](Self::backfill) with any from elsewhere.
