@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use alse_net::promql::Server;
 use alse_shed::rate_control;
 use ipnet::IpNet;
 use reqwest::Url;
@@ -57,7 +58,7 @@ pub enum Source {
     Runtime(Runtime),
     HttpProbe(Url),
     GrpcProbe(Url),
-    Query { prometheus: Url, query: String },
+    Query { prometheus: Box<Server>, query: String },
     Scrape { page: Url, metric: Metric },
     Otlp(Metric),
     Spans { service: String },

@@ -1,10 +1,12 @@
 //! Checks a service's settings against each other, and turns them into the planner's.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use alse_config::values::{Amount, Span};
 use alse_forecast::Calendar;
 use alse_net::allocator::AllocatorOptions;
+use alse_net::promql::{Author, Secrets, Server, ServerOptions};
 use alse_scale::{Objective, Schedule, Settings, When};
 use anyhow::{Context, bail, ensure};
 use jiff::civil::Weekday;
@@ -30,20 +32,36 @@ pub struct Checked {
     pub observe: bool,
     pub(crate) gates: Option<Gates>,
     pub(crate) queries: Option<Queries>,
+    /// What the queries are sent to.
+    pub(crate) server: Option<Server>,
+    pub(crate) secrets: Option<Arc<dyn Secrets>>,
     pub(crate) allocator: Option<AllocatorOptions>,
     /// Demand is the CPU query times the ready replicas.
     pub(crate) is_cpu: bool,
 }
 
 impl<F, H> Spec<F, H> {
+    /// For the process's own config, which may name its files.
     pub fn check(&self, fleet: FleetReports) -> anyhow::Result<Checked> {
+        self.check_by(Author::Operator, fleet)
+    }
+
+    /// For an AdaptiveScaler, which may name no credential but those in `secrets`.
+    pub fn check_resource(&self, fleet: FleetReports, secrets: Arc<dyn Secrets>) -> anyhow::Result<Checked> {
+        Ok(Checked { secrets: Some(secrets), ..self.check_by(Author::Resource, fleet)? })
+    }
+
+    fn check_by(&self, author: Author, fleet: FleetReports) -> anyhow::Result<Checked> {
         let has_gates = !self.gates.urls.is_empty() || fleet == FleetReports::SizeAndDemand;
         self.check_sources(fleet, has_gates)?;
         let mut settings = self.settings()?;
         // A rate over a window shows a change of fleet only after a while.
         settings.settle = if has_gates { settings.step / 4 } else { settings.step };
         let (gates, queries) = (has_gates.then(|| self.gates.clone()), self.prometheus.clone());
+        let server = queries.clone().map(|queries| queries.server().check(author));
         Ok(Checked {
+            server: server.transpose().context("prometheus")?,
+            secrets: None,
             settings,
             observe: self.observe,
             gates,
@@ -131,6 +149,13 @@ impl<F, H> Spec<F, H> {
             _ => bail!("expected `from` and a later `to`, each with its date, such as 2026-11-27T08:30"),
         })?;
         Ok(Calendar::new(zone, self.holidays.iter().map(|day| day.0)).ignoring(ignored))
+    }
+}
+
+impl Queries {
+    fn server(self) -> ServerOptions {
+        let Self { url, bearer_token_file, bearer_token_secret, basic_auth, headers, .. } = self;
+        ServerOptions { url, bearer_token_file, bearer_token_secret, basic_auth, headers }
     }
 }
 

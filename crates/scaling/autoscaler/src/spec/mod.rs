@@ -4,10 +4,13 @@
 mod check;
 mod values;
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use alse_config::values::{Amount, Day, MinReplicas, Replicas, Share, Span, Startup, Upstream, Zone};
 use alse_net::allocator::AllocatorOptions;
+use alse_net::promql::{BasicAuth, SecretKey};
 use serde::Deserialize;
 
 pub use self::check::{Checked, FleetReports};
@@ -95,7 +98,13 @@ pub enum Count {
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with prometheus.url and prometheus.demand")]
 pub struct Queries {
-    pub url: Url,
+    // Up to `demand`, these are those of `ServerOptions`. Flattening that would spoil the errors for unknown keys.
+    url: Url,
+    bearer_token_file: Option<PathBuf>,
+    bearer_token_secret: Option<SecretKey>,
+    basic_auth: Option<BasicAuth>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
     pub demand: Option<String>,
     pub refused: Option<String>,
     pub latency: Option<String>,

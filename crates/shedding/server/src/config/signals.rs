@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use alse_config::value;
 use alse_config::values::{Amount, Name, Network, Span, Url};
+use alse_net::promql::{Author, ServerOptions};
 use alse_shed::Target;
 use alse_signals::{Container, Metric, Resource, Runtime, Settings, Signal, Source};
 use anyhow::{Context, bail, ensure};
@@ -56,7 +57,8 @@ pub struct SignalOptions {
     runtime: Option<OfRuntime>,
     probe: Option<Url>,
     grpc_probe: Option<Url>,
-    prometheus: Option<Url>,
+    #[serde(deserialize_with = "ServerOptions::url_or_table")]
+    prometheus: Option<ServerOptions>,
     query: Option<String>,
     spans: Option<String>,
     scrape: Option<Url>,
@@ -140,12 +142,14 @@ impl SignalOptions {
             ensure!(!is_given || has_it, "`{key}` needs `{needed}`");
         }
         let mount = self.cgroup_mount.unwrap_or_else(|| CGROUP_MOUNT.into());
+        let server =
+            self.prometheus.map(|given| given.check(Author::Operator)).transpose().context("prometheus")?;
         let sources = [
             self.container.map(|given| Source::Container(Container { resource: given.0, mount, cgroup })),
             self.runtime.map(|given| Source::Runtime(given.0)),
             self.probe.map(|url| Source::HttpProbe(url.0)),
             self.grpc_probe.map(|url| Source::GrpcProbe(url.0)),
-            self.prometheus.zip(self.query).map(|(url, query)| Source::Query { prometheus: url.0, query }),
+            server.zip(self.query).map(|(server, query)| Source::Query { prometheus: server.into(), query }),
             self.spans.map(|service| Source::Spans { service }),
             self.metric.map(|name| Metric { name, labels, over }).map(|metric| match self.scrape {
                 Some(url) => Source::Scrape { page: url.0, metric },

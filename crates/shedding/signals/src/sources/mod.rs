@@ -7,8 +7,8 @@ pub(crate) mod scrape;
 use std::time::Duration;
 
 use alse_net::client;
-use alse_net::promql::Prometheus;
-use anyhow::{Context, ensure};
+use alse_net::promql::{Answer, Prometheus};
+use anyhow::{Context, bail, ensure};
 use reqwest::{Client, Url};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
@@ -26,7 +26,8 @@ pub(crate) async fn poll(signals: Signals, signal: Signal, tick: Duration) {
     if matches!(signal.source, Source::Pushed | Source::Otlp(_) | Source::Spans { .. }) {
         return;
     }
-    let (mut poller, mut ticks) = (Poller { signals, signal, client: None, counters: None }, interval(tick));
+    let (mut poller, mut ticks) =
+        (Poller { signals, signal, client: None, prometheus: None, counters: None }, interval(tick));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
@@ -45,6 +46,7 @@ struct Poller {
     signals: Signals,
     signal: Signal,
     client: Option<Client>,
+    prometheus: Option<Prometheus>,
     /// A container's, as of the last time.
     counters: Option<[f64; 2]>,
 }
@@ -71,16 +73,21 @@ impl Poller {
             Source::GrpcProbe(url) => {
                 probed(timeout(longest, probe_grpc(url)).await.context("no answer").flatten(), since)?
             }
-            Source::Query { prometheus, query } => {
+            Source::Query { prometheus: server, query } => {
+                let prometheus =
+                    self.prometheus.take().map_or_else(|| Prometheus::at(*server.clone()), Ok)?;
                 // A lookback shorter than the scrape interval would find nothing for most of each interval.
                 let lookback = self.signal.stale_after.max(USUAL_INTERVAL.mul_f64(INTERVALS_TO_LIVE));
-                let value =
-                    Prometheus::with(client()?, prometheus.clone()).no_older_than(query, lookback).await;
-                report(
-                    value
-                        .and_then(|value| value.context("it gives no number"))
-                        .with_context(|| format!("the query {query}"))?,
-                );
+                let answer = self.prometheus.insert(prometheus).no_older_than(query, lookback).await;
+                let outcome = answer.and_then(|Answer { value, partial }| {
+                    // A signal with no value protects nothing, so a part of one is still used.
+                    value.into_iter().for_each(report);
+                    match partial {
+                        Some(why) => bail!("the answer is partial: {why}"),
+                        None => value.map(drop).context("it gives no number"),
+                    }
+                });
+                outcome.with_context(|| format!("the query {query}"))?;
             }
             Source::Scrape { page, metric } => {
                 let (status, text) =
