@@ -45,6 +45,9 @@ pub struct Source {
     #[arg(long, value_name = "TIME")]
     #[serde(skip)]
     range: Option<History>,
+    #[command(flatten)]
+    #[serde(skip)]
+    access: prometheus::Access,
     /// The column or series that holds demand, by name or number
     #[arg(long, value_name = "NAME")]
     column: Option<String>,
@@ -122,7 +125,12 @@ impl Source {
         let (name, export) = match (&self.file, &self.prometheus, &self.query) {
             (_, Some(url), Some(query)) => (
                 "Prometheus".to_owned(),
-                prometheus::query(url, query, self.range.as_ref().map_or(DEFAULT_RANGE, |range| range.0)),
+                prometheus::query(
+                    url,
+                    &self.access,
+                    query,
+                    self.range.as_ref().map_or(DEFAULT_RANGE, |range| range.0),
+                ),
             ),
             (Some(path), ..) if path == Path::new("-") => {
                 ("standard input".to_owned(), self.parse(io::stdin(), zone))
