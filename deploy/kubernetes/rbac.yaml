@@ -1,4 +1,5 @@
-# All that `alse scale --kubernetes` may do. It cannot read Secrets, or change anything of a workload but its size.
+# All that `alse scale --kubernetes` may do. It can read only Secrets named alse-prometheus, and can change nothing
+# of a workload but its size.
 apiVersion: v1
 kind: Namespace
 metadata: {name: alse}
@@ -19,6 +20,8 @@ rules:
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  # Credentials for Prometheus. A Secret of another name needs a Role in its own namespace.
+  - {apiGroups: [""], resources: [secrets], resourceNames: [alse-prometheus], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

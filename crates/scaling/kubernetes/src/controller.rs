@@ -1,6 +1,7 @@
 //! Runs one service for each AdaptiveScaler. Followers run them too, so that a new leader has nothing to catch up on.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use alse_dashboard::status::{Condition, ServiceStatus};
@@ -14,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span};
 
 use crate::Cluster;
+use crate::secrets::NamespaceSecrets;
 use crate::state::StateMap;
 use crate::status::Reporter;
 use crate::workload::{Reference, Workload};
@@ -73,7 +75,8 @@ pub(crate) async fn run(
 
 fn service(cluster: &Cluster, name: &str, object: &DynamicObject) -> anyhow::Result<Service> {
     let spec: Spec<Reference, IgnoredAny> = serde_path_to_error::deserialize(&object.data["spec"])?;
-    let checked = spec.check(FleetReports::Size)?;
+    let secrets = NamespaceSecrets::new(cluster.client.clone(), &object.namespace().unwrap_or_default());
+    let checked = spec.check_resource(FleetReports::Size, Arc::new(secrets))?;
     ensure!(
         checked.settings.sleep_after.is_none(),
         "min must be 1 or more, since a workload at 0 counts as paused"

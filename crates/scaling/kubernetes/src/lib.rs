@@ -6,6 +6,7 @@ mod election;
 pub mod keda;
 mod ownership;
 mod quota;
+mod secrets;
 mod state;
 mod status;
 mod workload;

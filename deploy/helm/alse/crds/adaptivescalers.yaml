@@ -118,6 +118,27 @@ spec:
                   required: [url]
                   properties:
                     url: {type: string, pattern: '^https?://'}
+                    bearer_token_secret: &secret
+                      type: object
+                      description: A key of a Secret in this namespace, whose annotation alse.dev/prometheus-url is this url.
+                      required: [name, key]
+                      properties:
+                        name: {type: string, maxLength: 253, pattern: '^[a-z0-9][a-z0-9.-]*$'}
+                        key: {type: string, maxLength: 253}
+                    basic_auth:
+                      type: object
+                      required: [username, password_secret]
+                      properties:
+                        username: {type: string}
+                        password_secret: *secret
+                    headers:
+                      type: object
+                      description: Sent with each query, such as X-Scope-OrgID. They are not for secrets.
+                      maxProperties: 16
+                      additionalProperties: {type: string, maxLength: 1024}
+                      x-kubernetes-validations:
+                        - rule: "self.all(name, !name.matches('(?i)^((proxy-)?authorization|cookie)$'))"
+                          message: a credential belongs in a Secret, named by bearer_token_secret or basic_auth
                     demand: {type: string, description: Served and refused together.}
                     refused: {type: string}
                     latency: {type: string, description: In seconds.}
