@@ -4,8 +4,10 @@ use std::time::{Duration, Instant};
 
 use alse_dashboard::status::{Condition, Problem};
 use alse_net::allocator::AllocatorOptions;
-use alse_scale::{Decision, Planner, Sample};
+use alse_scale::{Decision, Sample};
 use alse_wire::grants::{Needs, Report};
+
+use crate::learner::Learner;
 
 pub(crate) struct AllocatorClient {
     options: AllocatorOptions,
@@ -27,16 +29,19 @@ impl AllocatorClient {
         self.grant.filter(|&(_, expires)| Instant::now() < expires).map(|(replicas, _)| replicas)
     }
 
-    pub async fn report(&mut self, planner: &Planner, sample: &Sample, decision: Decision) {
+    pub async fn report(&mut self, learner: &Learner, sample: &Sample, decision: Decision) {
         if Instant::now() < self.next_report {
             return;
         }
+        let locked = learner.scaler().await;
+        let planner = &locked.planner;
         let ([now, soon], size) = (planner.needs(sample, decision), decision.replicas.max(1));
         let replica_rate = planner.capacity().map(|curve| curve.capacity(size) / f64::from(size));
         // A capacity that has never been reached is no reason to hold a tenant back.
         let replica_rate = replica_rate
             .filter(|&rate| rate > 0.0 && self.counts_requests && !planner.is_capacity_a_lower_bound());
         let scaler = Some(Needs { now, soon, by_hour: planner.needs_by_hour(), replica_rate });
+        drop(locked);
         match self.options.ask(&self.client, Report { scaler, ..Report::default() }).await {
             Ok((grant, expires)) => {
                 let considered = grant.is_considered.then_some((grant.replicas, expires));

@@ -1,59 +1,56 @@
-//! Keeps what a service has learned: loads it, saves it, and fills its gaps from Prometheus.
+//! Loads and saves what a service has learned. It runs beside the polls, so a slow store holds up no decision.
 
-use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use alse_dashboard::status::{Condition, Problem};
 use alse_net::security::Keys;
-use alse_scale::{Checkpoint, Objective, Planner};
-use anyhow::Context;
+use alse_scale::{Objective, Scaler};
+use anyhow::{Context as _, anyhow};
 use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SetOnce};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::source::Sources;
+use crate::Context;
+use crate::learner::{Learner, learn_demand};
 use crate::spec::Checked;
 use crate::store::{State, Store};
 
 const SAVE_EVERY_STEPS: u32 = 10;
-const BACKFILL_STEPS: u32 = 28 * 24 * 60;
-
-pub(crate) type Points = Vec<(Timestamp, f64)>;
+const STORE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Checkpointer {
     store: Option<Box<dyn Store>>,
-    /// The name that its state is sealed under, and the keys.
-    seal: (String, Keys),
+    store_calls: Arc<Semaphore>,
+    codec: Arc<Codec>,
+    step: Duration,
+    stop: CancellationToken,
+    /// The time of the last demand that was stored, once the first read has ended or is overdue.
+    restored: SetOnce<Option<Timestamp>>,
+    problem: Mutex<Option<Problem>>,
+}
+
+/// Turns a planner's memory into bytes, and back.
+struct Codec {
+    /// The state is sealed under it.
+    name: String,
+    keys: Keys,
     demand: String,
     target: String,
-    step: Duration,
-    /// Nothing is written over what has not been read and understood.
-    has_read: bool,
-    next_save: Timestamp,
-    /// The start of a stretch that Prometheus may know of and the planner does not, and when to ask.
-    missing_since: Option<Timestamp>,
-    next_backfill: Timestamp,
-    last_demand: Timestamp,
-    /// What was known when the clock last jumped, in case that was a mistake which is put right.
-    before_jump: Option<Checkpoint>,
-    pub problem: Option<Problem>,
-}
-
-/// What was learned before, ready for a planner.
-#[derive(Default)]
-pub(crate) struct Learned {
-    demand: Points,
-    capacity: Option<Checkpoint>,
-}
-
-impl Learned {
-    pub fn train(&self, planner: &mut Planner) {
-        planner.backfill(&self.demand);
-        self.capacity.iter().for_each(|memory| planner.restore_capacity(memory));
-    }
 }
 
 impl Checkpointer {
-    pub fn new(spec: &Checked, store: Option<Box<dyn Store>>, seal: (String, Keys), now: Timestamp) -> Self {
+    pub fn new(
+        name: &str,
+        spec: &Checked,
+        store: Option<Box<dyn Store>>,
+        context: &Context,
+        stop: CancellationToken,
+    ) -> Self {
         let demand = match (&spec.gates, spec.queries.as_ref().and_then(|queries| queries.demand.as_ref())) {
             (Some(gates), _) => gates.unit.name().to_owned(),
             (None, Some(query)) => query.split_whitespace().collect(),
@@ -63,132 +60,138 @@ impl Checkpointer {
             Objective::Latency(latency) => format!("{} s", latency.as_secs_f64()),
             Objective::Load(load) => load.to_string(),
         };
-        let step = spec.settings.step;
         Self {
+            restored: SetOnce::new_with(store.is_none().then_some(None)),
             store,
-            seal,
-            demand,
-            target,
-            step,
-            has_read: false,
-            // At random, so that services do not all save at once.
-            next_save: now + step * fastrand::u32(1..=SAVE_EVERY_STEPS),
-            missing_since: Some(now - step * BACKFILL_STEPS),
-            next_backfill: now,
-            // So that the steps around the start are backfilled too.
-            last_demand: now - 2 * step,
-            before_jump: None,
-            problem: None,
+            store_calls: Arc::clone(&context.store_calls),
+            codec: Codec { name: name.to_owned(), keys: context.keys.clone(), demand, target }.into(),
+            step: spec.settings.step,
+            stop,
+            problem: Mutex::default(),
         }
     }
 
-    /// What is stored, with `given` history and any from `sources` wherever that is silent.
-    pub async fn gather(&mut self, given: Points, sources: Option<&Sources>, now: Timestamp) -> Learned {
-        let mut learned = self.load(now).await;
-        if let Some(&(last, _)) = learned.demand.last() {
-            self.missing_since = self.missing_since.max(Some(last));
-        }
-        let fetched = match sources {
-            Some(sources) => self.fetch(sources, now).await,
-            None => Vec::new(),
-        };
-        let step = self.step.as_secs() as i64;
-        // The step that is under way is this run's to measure, unless the last run already has.
-        let past = given.into_iter().chain(fetched).filter(|&(time, _)| time < now - self.step);
-        let all = past.chain(learned.demand);
-        let by_step: BTreeMap<i64, _> =
-            all.map(|point| (point.0.as_second().div_euclid(step), point)).collect();
-        learned.demand = by_step.into_values().collect();
-        learned
+    pub fn problem(&self) -> Option<Problem> {
+        self.problem.lock().clone()
     }
 
-    /// What still holds of `memory` now that the wall clock has been set.
-    pub fn follow_jump(&mut self, memory: Checkpoint, now: Timestamp) -> Learned {
-        (self.next_save, self.next_backfill, self.last_demand) =
-            (now + self.step * SAVE_EVERY_STEPS, now, now);
-        self.missing_since = self.missing_since.map(|_| now - self.step * BACKFILL_STEPS);
-        let earlier = self.before_jump.replace(memory.clone());
-        let all = memory.demand().chain(earlier.iter().flat_map(Checkpoint::demand));
-        let past: BTreeMap<_, _> = all.filter(|&(time, _)| time <= now).collect();
-        Learned { demand: past.into_iter().collect(), capacity: Some(memory) }
+    /// Returns the time of the last demand that was stored.
+    pub async fn until_restored(&self) -> Option<Timestamp> {
+        *self.restored.wait().await
     }
 
-    /// Call it after each poll, saying whether that found the demand.
-    pub async fn supervise(
-        &mut self,
-        planner: &mut Planner,
-        sources: &Sources,
-        now: Timestamp,
-        has_demand: bool,
-    ) {
-        if has_demand {
-            let last = std::mem::replace(&mut self.last_demand, now);
-            if now > last + self.step {
-                self.missing_since.get_or_insert(last);
-                self.next_backfill = now + 2 * self.step;
-            } else if now >= self.next_backfill {
-                planner.backfill(&self.fetch(sources, now).await);
-            }
-        }
-        if now >= self.next_save {
-            self.next_save = now + self.step * SAVE_EVERY_STEPS;
-            self.save(planner, now).await;
-        }
-    }
-
-    pub async fn save(&mut self, planner: &mut Planner, now: Timestamp) {
-        if !self.store.as_ref().is_some_and(|store| store.may_write()) {
-            // Whoever writes meanwhile may be a newer version.
-            self.has_read = false;
+    /// It saves once more when it is told to stop.
+    pub async fn run(&self, learner: &Learner) {
+        let Some(store) = self.store.as_deref() else { return };
+        // Nothing is written over what has not been read and understood.
+        let Some(mut has_read) = self.stop.run_until_cancelled(self.load(store, learner)).await else {
             return;
+        };
+        // At random, so that services do not all save at once.
+        let mut steps = fastrand::u32(1..=SAVE_EVERY_STEPS);
+        loop {
+            let is_last = self.stop.run_until_cancelled(sleep(self.step * steps)).await.is_none();
+            // While another process has the job, whoever writes may be a newer version.
+            has_read = store.may_write() && (has_read || self.load(store, learner).await);
+            if has_read {
+                self.save(store, learner).await;
+            }
+            if is_last || (self.stop.is_cancelled() && self.problem().is_some()) {
+                break;
+            }
+            steps = SAVE_EVERY_STEPS;
         }
-        if !self.has_read {
-            self.load(now).await.train(planner);
+        if let Some(problem) = self.problem() {
+            warn!("{}", problem.message);
         }
-        let Some(store) = self.store.as_ref().filter(|_| self.has_read) else { return };
-        let state = State::new(self.demand.clone(), self.target.clone(), planner.checkpoint());
-        let written = async { store.write(self.seal.1.seal(&self.seal.0, state.pack()?)?).await }.await;
-        let failure = written.with_context(|| format!("cannot write {}", store.place())).err();
-        self.problem = failure.map(|error| Condition::Saving.fails("WriteFailed", error));
     }
 
-    async fn load(&mut self, now: Timestamp) -> Learned {
-        let Some(store) = &self.store else { return Learned::default() };
-        let open = |bytes| State::unpack(&self.seal.1.open(&self.seal.0, bytes)?);
-        let state = store.read().await.and_then(|bytes| bytes.map(open).transpose());
-        self.has_read = state.is_ok();
-        self.problem = state.as_ref().err().map(|error| {
-            let message = format!("cannot read {}: {error:#}. It is kept, and nothing is saved until it is readable or moved away", store.place());
+    /// Returns whether the store is empty or was understood.
+    async fn load(&self, store: &dyn Store, learner: &Learner) -> bool {
+        let unreadable = |error: &anyhow::Error| {
+            let message = format!(
+                "cannot read {}: {error:#}. It is kept, and nothing is saved until it is readable or moved away",
+                store.place()
+            );
             Condition::Saving.fails("StateUnreadable", message)
-        });
-        match state {
-            Ok(Some(state)) if state.demand == self.demand => Learned {
-                demand: state.memory.demand().filter(|&(time, _)| time <= now).collect(),
-                capacity: (state.target == self.target).then_some(state.memory),
-            },
-            Ok(Some(state)) => {
-                info!(
-                    was = state.demand,
-                    "demand is measured another way, so what was learned no longer holds"
-                );
-                Learned::default()
-            }
-            _ => Learned::default(),
+        };
+        let codec = Arc::clone(&self.codec);
+        let last = match self.call(store.read(), unreadable).await {
+            Ok(Some(bytes)) => learner.in_background(move |scaler| codec.restore(bytes, scaler)).await,
+            other => other.map(|_| None),
+        };
+        *self.problem.lock() = last.as_ref().err().map(unreadable);
+        if let Ok(Some(until)) = last {
+            info!(%until, "the checkpoint was restored");
         }
+        self.end_restoring(last.as_ref().ok().copied().flatten());
+        last.is_ok()
     }
 
-    async fn fetch(&mut self, sources: &Sources, now: Timestamp) -> Points {
-        let Some(since) = self.missing_since else { return Vec::new() };
-        match sources.history(since..=now - self.step).await {
-            Ok(points) => {
-                self.missing_since = None;
-                points
-            }
-            Err(error) => {
-                warn!("cannot backfill history: {error:#}");
-                self.next_backfill = now + self.step * SAVE_EVERY_STEPS;
-                Vec::new()
-            }
+    async fn save(&self, store: &dyn Store, learner: &Learner) {
+        let unwritten = |error: &anyhow::Error| {
+            Condition::Saving.fails("WriteFailed", format!("cannot write {}: {error:#}", store.place()))
+        };
+        let codec = Arc::clone(&self.codec);
+        let written = async {
+            let bytes = learner.in_background(move |scaler| codec.pack(scaler)).await?;
+            // The job may have passed to another process while this one waited for its turn.
+            self.call(async { if store.may_write() { store.write(bytes).await } else { Ok(()) } }, unwritten)
+                .await
+        };
+        let failure = written.await.err();
+        *self.problem.lock() = failure.as_ref().map(unwritten);
+    }
+
+    /// A call that is overdue is reported, but given up only at the end. It cannot be called off, and a second write
+    /// beside it could damage the file.
+    async fn call<T>(
+        &self,
+        call: impl Future<Output = anyhow::Result<T>>,
+        describe: impl Fn(&anyhow::Error) -> Problem,
+    ) -> anyhow::Result<T> {
+        let mut call = pin!(async {
+            let _turn = self.store_calls.acquire().await.context("the scaler is ending")?;
+            call.await
+        });
+        if let Ok(outcome) = timeout(STORE_TIMEOUT, &mut call).await {
+            return outcome;
         }
+        let overdue = anyhow!("it has not answered in 10 s");
+        *self.problem.lock() = Some(describe(&overdue));
+        self.end_restoring(None);
+        self.stop.run_until_cancelled(call).await.unwrap_or(Err(overdue))
+    }
+
+    fn end_restoring(&self, last: Option<Timestamp>) {
+        // Only the first time counts.
+        let _ = self.restored.set(last);
+    }
+}
+
+impl Codec {
+    fn pack(&self, scaler: &tokio::sync::Mutex<Scaler>) -> anyhow::Result<Vec<u8>> {
+        let memory = scaler.blocking_lock().planner.checkpoint();
+        self.keys.seal(&self.name, State::new(self.demand.clone(), self.target.clone(), memory).pack()?)
+    }
+
+    /// Returns the time of the last demand in it.
+    fn restore(
+        &self,
+        bytes: Vec<u8>,
+        scaler: &tokio::sync::Mutex<Scaler>,
+    ) -> anyhow::Result<Option<Timestamp>> {
+        let (state, now) = (State::unpack(&self.keys.open(&self.name, bytes)?)?, Timestamp::now());
+        if state.demand != self.demand {
+            info!(was = state.demand, "demand is measured another way, so what was learned no longer holds");
+            return Ok(None);
+        }
+        let past = || state.memory.demand().filter(|&(time, _)| time <= now);
+        let mut scaler = scaler.blocking_lock();
+        learn_demand(&mut scaler, past());
+        if state.target == self.target {
+            scaler.planner.restore_capacity(&state.memory);
+        }
+        Ok(past().last().map(|(time, _)| time))
     }
 }

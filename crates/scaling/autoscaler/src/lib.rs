@@ -3,13 +3,19 @@
 //! A [`Service`] polls its [sources](source), asks the planner, and tells its [`Fleet`](fleet::Fleet).
 
 mod allocator_client;
+mod backfill;
 mod checkpointer;
+mod context;
 pub mod fleet;
+mod learner;
+mod poller;
 pub mod publish;
 mod service;
 pub mod source;
 pub mod spec;
 pub mod store;
+mod threads;
 
+pub use context::Context;
 pub use publish::watch_gate;
-pub use service::{Context, Service};
+pub use service::Service;

@@ -2,23 +2,26 @@
 
 mod gates;
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use alse_dashboard::status::TenantRow;
+use alse_net::promql::{Answer, Clients, Prometheus};
 use alse_scale::Sample;
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use jiff::Timestamp;
 use reqwest::Client;
 
 pub(crate) use self::gates::Gates;
 pub use self::gates::LocalGate;
 use crate::spec::{Checked, Queries};
-use alse_net::promql::{Prometheus, only};
+
+const NO_ANSWER: Answer<Option<f64>> = Answer { value: None, partial: None };
 
 pub(crate) struct Sources {
     gates: Option<Gates>,
     queries: Option<(Prometheus, Queries)>,
+    /// As of the last whole answer to `prometheus.ready`.
+    ready: Option<f64>,
     is_cpu: bool,
     step: Duration,
 }
@@ -29,6 +32,8 @@ pub(crate) struct Measurement {
     pub tenants: Vec<TenantRow>,
     /// The first thing that went wrong. The sample has whatever did not.
     pub failure: Option<anyhow::Error>,
+    /// Says which query had a partial answer, and why.
+    pub partial: Option<String>,
 }
 
 impl Measurement {
@@ -38,21 +43,22 @@ impl Measurement {
             quantile: None,
             tenants: Vec::new(),
             failure: None,
+            partial: None,
         }
     }
 }
 
 impl Sources {
-    pub fn new(spec: &Checked, local: Option<LocalGate>, client: &Client) -> Self {
+    pub fn new(spec: &Checked, local: Option<LocalGate>, client: &Client, clients: &Clients) -> Self {
+        let prometheus =
+            spec.server.clone().map(|server| Prometheus::with(clients, server, spec.secrets.clone()));
         Self {
             gates: spec.gates.clone().map(|gates| match local {
                 Some(gate) => Gates::local(gates, gate),
                 None => Gates::remote(gates, client.clone()),
             }),
-            queries: spec
-                .queries
-                .clone()
-                .map(|queries| (Prometheus::with(client.clone(), queries.url.0.clone()), queries)),
+            queries: prometheus.zip(spec.queries.clone()),
+            ready: None,
             is_cpu: spec.is_cpu,
             step: spec.settings.step,
         }
@@ -72,7 +78,7 @@ impl Sources {
             Some(gates) => gates.measure(time).await,
             None => Measurement::at(time),
         };
-        let Measurement { sample, failure, .. } = &mut measurement;
+        let Measurement { sample, failure, partial, .. } = &mut measurement;
         sample.ready = ready.or(sample.ready);
         let Some((prometheus, queries)) = &self.queries else { return measurement };
 
@@ -85,43 +91,44 @@ impl Sources {
             ask("refused", queries.refused.as_deref(), false),
             ask("cpu", queries.cpu.as_deref(), self.is_cpu),
         );
-        let [demand, ready, latency, refused, cpu] = <[_; 5]>::from(answers).map(|answer| {
-            answer.unwrap_or_else(|error| {
+        let [demand, ready, latency, refused, cpu] = <[_; 5]>::from(answers).map(|answer| match answer {
+            Ok(answer) => {
+                *partial = partial.take().or_else(|| answer.partial.clone());
+                sample.is_partial |= answer.partial.is_some();
+                answer
+            }
+            Err(error) => {
                 sample.is_partial = true;
                 failure.get_or_insert(error);
-                None
-            })
+                NO_ANSWER
+            }
         });
+        // A count that is too low would pass for the fleet's size, and a size planned from there would shrink it.
+        let ready = match ready {
+            Answer { value, partial: None } => value.inspect(|&whole| self.ready = Some(whole)),
+            Answer { value, .. } => self.ready.map(|whole| whole.max(value.unwrap_or(0.0))),
+        };
+        let [demand, latency, refused, cpu] = [demand, latency, refused, cpu].map(|answer| answer.value);
         sample.ready = sample.ready.or(ready.map(|ready| ready.round() as u32));
         let busy_replicas =
             cpu.zip(sample.ready).filter(|_| self.is_cpu).map(|(cpu, ready)| cpu * f64::from(ready));
         (sample.offered, sample.cpu) = (sample.offered.or(demand).or(busy_replicas), cpu);
         (sample.latency, sample.shed) = (sample.latency.or(latency), sample.shed.or(refused));
-        if queries.latency.is_some() && latency.is_none() && demand > Some(refused.unwrap_or(0.0)) {
+        if queries.latency.is_some()
+            && partial.is_none()
+            && latency.is_none()
+            && demand > Some(refused.unwrap_or(0.0))
+        {
             failure
                 .get_or_insert(anyhow!("prometheus.latency gives no series, or NaN, while there is demand"));
         }
         measurement
     }
 
-    /// Whether Prometheus is there to be asked for history.
-    pub async fn has_history(&self) -> bool {
-        match self.history_query() {
-            Some((prometheus, query)) => prometheus.now(query).await.is_ok(),
-            None => false,
-        }
-    }
-
-    /// Empty if there is no query for it.
-    pub async fn history(&self, span: RangeInclusive<Timestamp>) -> anyhow::Result<Vec<(Timestamp, f64)>> {
-        let Some((prometheus, query)) = self.history_query() else { return Ok(Vec::new()) };
-        let series = only(prometheus.range(query, span, self.step.as_secs() as i64).await?)?;
-        series.map_or(Ok(Vec::new()), |series| series.points())
-    }
-
-    fn history_query(&self) -> Option<(&Prometheus, &str)> {
+    /// Where past demand can be asked for.
+    pub fn history_query(&self) -> Option<(Prometheus, String)> {
         let (prometheus, queries) = self.queries.as_ref()?;
-        Some((prometheus, queries.demand.as_deref()?))
+        Some((prometheus.clone(), queries.demand.clone()?))
     }
 }
 
@@ -130,10 +137,12 @@ async fn ask(
     key: &str,
     query: Option<&str>,
     is_needed: bool,
-) -> anyhow::Result<Option<f64>> {
-    let Some(query) = query else { return Ok(None) };
-    match prometheus.now(query).await.with_context(|| format!("prometheus.{key}"))? {
-        None if is_needed => Err(anyhow!("prometheus.{key} gives no series, or NaN")),
-        value => Ok(value),
-    }
+) -> anyhow::Result<Answer<Option<f64>>> {
+    let Some(query) = query else { return Ok(NO_ANSWER) };
+    let Answer { value, partial } =
+        prometheus.now(query).await.with_context(|| format!("prometheus.{key}"))?;
+    ensure!(value.is_some() || partial.is_some() || !is_needed, "prometheus.{key} gives no series, or NaN");
+    let explain =
+        |why| format!("the answer to prometheus.{key} is partial, so the fleet does not shrink: {why}");
+    Ok(Answer { value, partial: partial.map(explain) })
 }
