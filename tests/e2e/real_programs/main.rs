@@ -10,10 +10,12 @@ mod deployment;
 mod gateways;
 mod history;
 mod kubernetes;
+mod prometheus;
 mod proxy;
 mod redis;
 mod rollout;
 mod scaler;
+mod secrets;
 mod signals;
 mod tls;
 mod xds;
@@ -38,10 +40,12 @@ fn main() {
         gateways::trials(),
         history::trials(),
         kubernetes::trials(),
+        prometheus::trials(),
         proxy::trials(),
         redis::trials(),
         rollout::trials(),
         scaler::trials(),
+        secrets::trials(),
         signals::trials(),
         tls::trials(),
         xds::trials(),

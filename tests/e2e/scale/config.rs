@@ -38,6 +38,26 @@ fn a_wrong_key_is_named_with_what_is_allowed() {
 }
 
 #[test]
+fn credentials_in_the_wrong_place_are_refused_without_being_quoted() {
+    for (keys, said) in [
+        ("bearer_token = 's3cret'", "bearer_token_file"),
+        ("basic_auth = { username = 'a', password = \"it's3cret\" }", "password_file"),
+        ("authorization.credentials = 's3cret'", "bearer_token_file"),
+        ("headers.Authorization = 'Bearer s3cret'", "give a bearer token or basic_auth"),
+        ("headers.X-Key = \"s3cret\\nHost: other\"", "one line"),
+        ("headers.Host = 'other'", "cannot be set"),
+        ("bearer_token_secret = { name = 'a', key = 'b' }", "only an AdaptiveScaler"),
+        ("basic_auth.username = 'a'", "password_file is missing"),
+        ("bearer_token_file = 'a', basic_auth = { username = 'a', password_file = 'b' }", "only one of"),
+    ] {
+        let prometheus = format!("prometheus = {{ url = 'http://127.0.0.1:9090', {keys} }}");
+        let output = check(&format!("[service.web]\ntarget.latency = '1s'\n{GATES}\n{prometheus}"));
+        assert_fails_naming(&output, &[said]);
+        assert!(!String::from_utf8_lossy(&output.stderr).contains("s3cret"), "{output:?}");
+    }
+}
+
+#[test]
 fn a_service_must_have_a_plain_name_and_a_way_to_be_measured() {
     assert_fails_naming(
         &check(&format!("[service.'../web']\ntarget.demand = 1\n{GATES}")),

@@ -68,9 +68,11 @@ async fn history_from_a_file_is_kept_once_the_file_is_gone() {
     let times = minutes_ago(600).series(jiff::Span::new().minutes(1));
     let rows: String = times.zip(0..500).map(|(time, row)| format!("{time},{},0\n", 100 + row % 7)).collect();
     site.write("past.csv", format!("time,requests,errors\n{rows}"));
-    let first =
-        run_once(&site, &format!("{}history = {{ file = 'past.csv', column = 'requests' }}", service()))
-            .await;
+    let alse =
+        site.scale(&format!("{}history = {{ file = 'past.csv', column = 'requests' }}", service())).await;
+    alse.until_logged("history was backfilled", 1).await;
+    stop(alse).await;
+    let first = site.state("web");
     assert!(known_demand(&first).into_iter().eq((0..500).map(|row| f64::from(100 + row % 7))));
     assert_eq!(known_demand(&run_once(&site, &service()).await), known_demand(&first));
 }
@@ -112,6 +114,20 @@ async fn a_kill_during_a_write_loses_nothing_stored_before() {
     fs::write(&draft, half).unwrap();
     assert_eq!(known_demand(&run_once(&site, &service()).await), known_demand(&stored));
     assert!(!draft.exists());
+}
+
+#[tokio::test]
+async fn a_store_that_hangs_holds_up_no_poll_and_what_it_gives_late_is_kept() {
+    let (site, stored) = (site(), version_1());
+    fs::create_dir(site.path("alse-state")).unwrap();
+    // Reading a pipe hangs until somebody writes to it.
+    assert!(std::process::Command::new("mkfifo").arg(site.path(FILE)).status().unwrap().success());
+    let alse = site.scale(&service()).await;
+    alse.problem("web", "SourceFailed").await;
+    fs::write(site.path(FILE), gzip(&stored)).unwrap();
+    alse.until_logged("the checkpoint was restored", 1).await;
+    stop(alse).await;
+    assert_eq!(known_demand(&site.state("web")), known_demand(&stored));
 }
 
 #[tokio::test]
