@@ -1,9 +1,12 @@
 //! Which Secrets an AdaptiveScaler can have sent, and where, on a real control plane with the shipped RBAC.
 
-use alse_testkit::{Stub, assert_fails_naming, trial_with};
+use alse_testkit::{Process, Raw, Site, Stub, TIMEOUT, assert_fails_naming, trial_with};
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::time::timeout;
 
+use crate::ALSE;
 use crate::cluster::Cluster;
 use crate::prometheus::{
     PASSWORDS, TOKEN, assert_shows_none_of, gateway, prometheus, require, until_failing, until_measured,
@@ -11,6 +14,7 @@ use crate::prometheus::{
 
 const PROGRAMS: &[&str] =
     &["etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "prometheus", "nginx"];
+const OWN_TOKEN: &str = "the-scalers-own-token";
 
 pub fn trials() -> Vec<Trial> {
     vec![trial_with(
@@ -87,7 +91,14 @@ async fn secrets() {
         assert_fails_naming(&cluster.apply(&wrong), &[said]);
     }
 
-    let alse = cluster.alse().await;
+    let site = Site::new(ALSE);
+    site.write("own", OWN_TOKEN);
+    site.write("scale.toml", "[security]\ntoken_file = 'own'\ntoken_hosts = ['localhost', '*.shop.svc']");
+    let mut command = site.alse();
+    command.env("KUBECONFIG", cluster.log_in("alse", "alse"));
+    let alse =
+        Process::start(command.args(["scale", "--kubernetes", "--admin", "0", "--config", "scale.toml"]))
+            .await;
     until_measured(&alse, "default/password").await;
     until_measured(&alse, "default/token").await;
     let not_allowed = "no such Secret whose annotation alse.dev/prometheus-url";
@@ -113,4 +124,24 @@ async fn secrets() {
     assert_shows_none_of(&alse, &secrets).await;
     let shown = cluster.kubectl("get adaptivescalers,events --all-namespaces --output json");
     assert!(!secrets.iter().any(|secret| shown.contains(secret)), "{shown}");
+    own_token(&cluster).await;
+}
+
+/// It goes only to gates and allocators, on hosts that the operator has listed.
+async fn own_token(cluster: &Cluster) {
+    for (name, host, is_listed) in [("listed", "localhost", true), ("unlisted", "127.0.0.1", false)] {
+        let listen = async || TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let [gate, allocator, prometheus] = [listen().await, listen().await, listen().await];
+        let url = |server: &TcpListener| format!("http://{host}:{}", server.local_addr().unwrap().port());
+        let mut resource = resource("default", name, json!({ "url": url(&prometheus) }));
+        resource["spec"]["gates"] = json!({ "urls": [url(&gate)] });
+        resource["spec"]["allocator"] = json!({ "urls": [url(&allocator)], "region": "west" });
+        cluster.kubectl(&format!("create deployment {name} --image=api"));
+        assert!(cluster.apply(&resource).status.success());
+        for (server, is_sent) in [(gate, is_listed), (allocator, is_listed), (prometheus, false)] {
+            let (stream, _) = timeout(TIMEOUT, server.accept()).await.unwrap().unwrap();
+            let head = Raw(stream).head().await;
+            assert!(head.contains("HTTP/1.1") && head.contains(OWN_TOKEN) == is_sent, "{name}: {head}");
+        }
+    }
 }

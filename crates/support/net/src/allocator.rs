@@ -9,6 +9,7 @@ use reqwest::Client;
 use serde::Deserialize;
 
 use crate::client;
+use crate::promql::Author;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -17,6 +18,8 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 pub struct AllocatorOptions {
     pub urls: Vec<Url>,
     pub region: Name,
+    #[serde(skip)]
+    pub author: Author,
 }
 
 impl AllocatorOptions {
@@ -25,7 +28,9 @@ impl AllocatorOptions {
         let (report, mut failure) = (Report { region: self.region.0.clone(), ..report }, None);
         for url in &self.urls {
             let sent = Instant::now();
-            match client::call::<Grant>(
+            match client::call_named::<Grant>(
+                self.author,
+                url.0.host_str().unwrap_or_default(),
                 client.post(url.0.join("/v1/grants")?).json(&report),
                 TIMEOUT,
                 "an allocator",

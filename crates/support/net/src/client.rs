@@ -16,7 +16,8 @@ use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::security::identity::{bearer, client_config, with_tls};
+use crate::promql::Author;
+use crate::security::identity::{bearer, client_config, is_token_host, with_tls};
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const PING_EVERY: Duration = Duration::from_secs(10);
@@ -105,9 +106,29 @@ pub async fn call<T: DeserializeOwned>(
     timeout: Duration,
     what: &str,
 ) -> anyhow::Result<T> {
-    let request =
-        bearer().into_iter().fold(request, |request, bearer| request.header("authorization", bearer));
+    call_named(Author::Operator, "", request, timeout, what).await
+}
+
+/// The same, for a `host` that `author` named. Whoever may create an AdaptiveScaler must not be able to collect the
+/// token, so such a host gets it only if the operator has listed it.
+pub async fn call_named<T: DeserializeOwned>(
+    author: Author,
+    host: &str,
+    request: RequestBuilder,
+    timeout: Duration,
+    what: &str,
+) -> anyhow::Result<T> {
+    let (request, is_withheld) = match bearer() {
+        Some(bearer) if author == Author::Operator || is_token_host(host) => {
+            (request.header("authorization", bearer), false)
+        }
+        bearer => (request, bearer.is_some()),
+    };
     let (status, body) = fetch(request, timeout).await.context("no answer")?;
+    ensure!(
+        !is_withheld || !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN),
+        "it answered {status}, and ALSE's token was not sent, since security.token_hosts does not list {host}"
+    );
     if status.is_success()
         && let Ok(answer) = serde_json::from_slice(&body)
     {

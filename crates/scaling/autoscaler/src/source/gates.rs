@@ -8,6 +8,7 @@ use std::time::Duration;
 use alse_config::Origin;
 use alse_dashboard::status::TenantRow;
 use alse_net::client;
+use alse_net::promql::Author;
 use alse_scale::Traffic;
 use alse_wire::demand::{Amount, Class, Demand};
 use anyhow::{Context, ensure};
@@ -106,7 +107,10 @@ impl Gates {
         let each = self.spec.urls.iter().map(async |url| {
             let answers = match addresses(url.0.authority.host(), url.0.port()).await {
                 Ok(addresses) => {
-                    join_all(addresses.into_iter().map(|address| fetch(client, &url.0, address))).await
+                    join_all(
+                        addresses.into_iter().map(|address| fetch(client, &url.0, address, self.spec.author)),
+                    )
+                    .await
                 }
                 Err(error) => vec![Err(error)],
             };
@@ -119,7 +123,12 @@ impl Gates {
     }
 }
 
-async fn fetch(plain: &Client, origin: &Origin, address: SocketAddr) -> anyhow::Result<Demand> {
+async fn fetch(
+    plain: &Client,
+    origin: &Origin,
+    address: SocketAddr,
+    author: Author,
+) -> anyhow::Result<Demand> {
     // Each address must show a certificate for the name.
     let request = match origin.is_secure {
         true => client::builder()
@@ -128,7 +137,7 @@ async fn fetch(plain: &Client, origin: &Origin, address: SocketAddr) -> anyhow::
             .get(format!("{origin}/demand")),
         false => plain.get(format!("http://{address}/demand")),
     };
-    client::call(request, TIMEOUT, "a gate's admin listener").await
+    client::call_named(author, origin.authority.host(), request, TIMEOUT, "a gate's admin listener").await
 }
 
 /// Of one family, or a gate with both would count twice.

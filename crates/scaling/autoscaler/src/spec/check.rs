@@ -57,7 +57,8 @@ impl<F, H> Spec<F, H> {
         let mut settings = self.settings()?;
         // A rate over a window shows a change of fleet only after a while.
         settings.settle = if has_gates { settings.step / 4 } else { settings.step };
-        let (gates, queries) = (has_gates.then(|| self.gates.clone()), self.prometheus.clone());
+        let (gates, queries) =
+            (has_gates.then(|| Gates { author, ..self.gates.clone() }), self.prometheus.clone());
         let server = queries.clone().map(|queries| queries.server().check(author));
         Ok(Checked {
             server: server.transpose().context("prometheus")?,
@@ -66,7 +67,7 @@ impl<F, H> Spec<F, H> {
             observe: self.observe,
             gates,
             queries,
-            allocator: self.allocator.clone(),
+            allocator: self.allocator.clone().map(|options| AllocatorOptions { author, ..options }),
             is_cpu: self.target.cpu.is_some(),
         })
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use alse_config::values::{Amount, Day, MinReplicas, Replicas, Share, Span, Startup, Upstream, Zone};
 use alse_net::allocator::AllocatorOptions;
-use alse_net::promql::{BasicAuth, SecretKey};
+use alse_net::promql::{Author, BasicAuth, SecretKey};
 use serde::Deserialize;
 
 pub use self::check::{Checked, FleetReports};
@@ -68,6 +68,8 @@ pub struct Gates {
     /// Tenants not worth scaling for.
     pub exclude: Vec<String>,
     pub count: Option<Count>,
+    #[serde(skip)]
+    pub author: Author,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]

@@ -53,10 +53,11 @@ pub struct BasicAuth {
     pub password_secret: Option<SecretKey>,
 }
 
-/// Who wrote the settings, which decides where their credentials may be.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Who wrote the settings, which decides what credentials they may have sent.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Author {
     /// Of the process's own flags or config file.
+    #[default]
     Operator,
     /// Anybody who may create an AdaptiveScaler.
     Resource,

@@ -5,6 +5,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, OnceLock};
 
+use alse_config::value;
 use anyhow::{Context, bail, ensure};
 use arc_swap::ArcSwap;
 use clap::Args;
@@ -24,6 +25,12 @@ use super::secrets::{read_text, read_token};
 pub(super) static PROVIDER: LazyLock<Arc<CryptoProvider>> =
     LazyLock::new(|| rustls::crypto::ring::default_provider().into());
 static CURRENT: LazyLock<ArcSwap<Identity>> = LazyLock::new(ArcSwap::default);
+
+value!(HostPattern(String), "a host with no port, or *. and a domain, such as *.shop.svc", |text| {
+    let name = text.strip_prefix("*.").unwrap_or(text);
+    let is_host = name.parse::<http::uri::Authority>().is_ok_and(|authority| authority.host() == name);
+    (text == "*" || (is_host && !name.contains('*'))).then(|| text.to_ascii_lowercase())
+});
 
 #[derive(Args, Clone, Default)]
 pub struct Files {
@@ -55,6 +62,8 @@ pub(super) struct Identity {
     /// The certificate and key again, in the form that tonic takes.
     pem: Option<transport::Identity>,
     token: Option<String>,
+    /// Those that get the token even when it is an AdaptiveScaler that names them.
+    pub token_hosts: Vec<HostPattern>,
     /// The system's roots take a megabyte, so they are read only when needed.
     verifier: OnceLock<Result<Verifier, Error>>,
 }
@@ -91,6 +100,7 @@ impl Identity {
             key,
             pem,
             token: token_file.map(read_token).transpose()?,
+            token_hosts: Vec::new(),
             verifier: OnceLock::new(),
         })
     }
@@ -110,6 +120,14 @@ pub(super) fn install(identity: Arc<Identity>) {
 /// The value of `Authorization`. Send it only to other ALSE processes.
 pub fn bearer() -> Option<String> {
     CURRENT.load().token.as_ref().map(|token| format!("Bearer {token}"))
+}
+
+pub(crate) fn is_token_host(host: &str) -> bool {
+    let host = host.to_ascii_lowercase();
+    CURRENT.load().token_hosts.iter().any(|HostPattern(pattern)| match pattern.strip_prefix('*') {
+        Some(domain) => host.ends_with(domain),
+        None => host == *pattern,
+    })
 }
 
 pub fn client_config(protocols: &[&str]) -> ClientConfig {

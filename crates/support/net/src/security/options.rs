@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use serde::Deserialize;
 use tokio_rustls::TlsAcceptor;
 
-use super::identity::Identity;
+use super::identity::{HostPattern, Identity};
 use super::keys::Keys;
 use super::principals::{PrincipalOptions, Principals};
 use super::tls::{Listener, TlsOptions};
@@ -19,6 +19,7 @@ use super::tls::{Listener, TlsOptions};
 pub struct SecurityOptions {
     pub(super) state_keys: Option<PathBuf>,
     token_file: Option<PathBuf>,
+    token_hosts: Vec<HostPattern>,
     pub(super) audit: Option<PathBuf>,
     tls: TlsOptions,
     principal: BTreeMap<String, PrincipalOptions>,
@@ -46,7 +47,8 @@ impl SecurityOptions {
             Keys::at(self.state_keys.clone()).check()?;
             let by_certificate = self.principal.values().any(|principal| principal.certificate.is_some());
             ensure!(!by_certificate || self.tls.ca.is_some(), "a principal's `certificate` needs tls.ca");
-            let identity = Identity::read(&self.tls.files(), self.token_file.as_deref())?;
+            let mut identity = Identity::read(&self.tls.files(), self.token_file.as_deref())?;
+            identity.token_hosts.clone_from(&self.token_hosts);
             let acceptors = self.tls.acceptors(&identity)?;
             Ok(Loaded { principals: Principals::new(&self.principal)?, acceptors, identity: identity.into() })
         };
