@@ -192,31 +192,34 @@ async fn token() {
 }
 
 async fn degraded() {
-    let (store, silent) =
-        (Stub::start(503, "the store is down").await, TcpListener::bind("127.0.0.1:0").unwrap());
+    let store = nginx("return 503 'the store is down';").await;
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let remote = json!({ "url": store.url(), "read_recent": true, "required_matchers": { "far": "yes" } });
     let prometheus = prometheus(&json!({ "remote_read": [remote] })).await;
+    // Prometheus makes such remarks only from 2.48.
+    let remark = r#"{"warnings":["PromQL info: metric might not be a counter"],"status""#;
+    let (hanging, url) = (silent.local_addr().unwrap(), prometheus.url());
     let gateway = nginx(&format!(
-        "location /api/v1/query_range {{ proxy_pass http://{}; proxy_read_timeout 5m; }} location / {{ proxy_pass {}; }}",
-        silent.local_addr().unwrap(),
-        prometheus.url()
+        "location /hanging/api/v1/query_range {{ proxy_pass http://{hanging}; proxy_read_timeout 5m; }}
+         location /hanging/ {{ proxy_pass {url}/; }}
+         location /remarked/ {{ proxy_pass {url}/; sub_filter_types *; sub_filter '{{\"status\"' '{remark}'; }}"
     ))
     .await;
-    let (site, direct) = (Site::new(ALSE), format!("url = '{}'", prometheus.url()));
-    let (partial, remarked) =
-        (r#"sum(demand{far="yes"}) or vector(150)"#, "histogram_quantile(0.9,vector(1))or(vector(150))");
-    let answer = Client::http1(prometheus.address).get(&format!("/api/v1/query?query={remarked}")).await;
-    assert!(answer.text().contains("PromQL warning"), "{}", answer.text());
+    let answer = Client::http1(gateway.address).get("/remarked/api/v1/query?query=1").await;
+    assert!(answer.json()["warnings"].is_array(), "{}", answer.text());
+    let (site, direct) = (Site::new(ALSE), format!("url = '{url}'"));
+    let partial = r#"sum(demand{far="yes"}) or vector(150)"#;
+    let through = |name| service(name, "150", &format!("url = '{}/{name}'", gateway.url()));
     let services = [
         service("partial", partial, &direct),
-        service("remarked", remarked, &direct),
-        service("hanging", "150", &format!("url = '{}'", gateway.url())),
+        through("remarked"),
+        through("hanging"),
         service("uncounted", "150", &direct).replace("'10'", &format!("'{}'", partial.replace("150", "3"))),
     ];
     let mut scaler = site.scale(&services.concat()).await;
     let message = scaler.problem("partial", "PartialAnswer").await;
     assert!(message.contains("prometheus.demand") && message.contains("the store is down"), "{message}");
-    assert_fails_naming(&forecast(&site, &prometheus.url(), partial, &[]), &["partial", "the store is down"]);
+    assert_fails_naming(&forecast(&site, &url, partial, &[]), &["partial", "the store is down"]);
     let is_flagged =
         |signal: &Value| signal["value"] == 150.0 && signal["error"].to_string().contains("partial");
     until_signal(&signal(partial, &direct).await, "it is used and flagged", is_flagged).await;

@@ -60,7 +60,9 @@ async fn secrets() {
     let (usual, to_stranger) = ("alse-prometheus", stranger.url());
     let with_password =
         json!({ "url": locked.url(), "basic_auth": { "username": "alse", "password_secret": key(usual) } });
-    cluster.kubectl("create role reader --verb=get --resource=secrets --resource-name=token,database");
+    cluster.kubectl(
+        "create role reader --verb=get --resource=secrets --resource-name=token --resource-name=database",
+    );
     cluster.kubectl("create rolebinding reader --role=reader --serviceaccount=alse:alse");
     apply(&[
         secret("default", usual, Some(&locked.url()), first.0),

@@ -12,7 +12,7 @@ use crate::backfill::Turns;
 use crate::fleet::{Fleet, Hook, HookFleet};
 
 /// A disk that hangs takes a thread for each.
-const MAX_STORE_CALLS: usize = 8;
+const MAX_STORE_CALLS: usize = 16;
 
 #[derive(Clone)]
 pub struct Context {

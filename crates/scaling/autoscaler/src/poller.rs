@@ -100,9 +100,7 @@ impl Poller<'_> {
         self.backfill.note(&sample);
         let scaler = self.learner.scaler().await;
         let problems = [
-            (measurement.failure.take().map(|error| Condition::Measuring.fails("SourceFailed", error)))
-                .or(measurement.partial.take().map(|why| Condition::Measuring.fails("PartialAnswer", why)))
-                .or_else(|| self.backfill.problem()),
+            measurement.problem().or_else(|| self.backfill.problem()),
             failure.or(counts.problem).or_else(|| {
                 self.observe.then(|| {
                     Condition::Acting.fails("Observing", "`observe` is set, so the size is not changed")

@@ -4,7 +4,7 @@ mod gates;
 
 use std::time::Duration;
 
-use alse_dashboard::status::TenantRow;
+use alse_dashboard::status::{Condition, Problem, TenantRow};
 use alse_net::promql::{Answer, Clients, Prometheus};
 use alse_scale::Sample;
 use anyhow::{Context, anyhow, ensure};
@@ -37,6 +37,11 @@ pub(crate) struct Measurement {
 }
 
 impl Measurement {
+    pub fn problem(&self) -> Option<Problem> {
+        let failed = self.failure.as_ref().map(|error| Condition::Measuring.fails("SourceFailed", error));
+        failed.or_else(|| Some(Condition::Measuring.fails("PartialAnswer", self.partial.as_ref()?)))
+    }
+
     fn at(time: Timestamp) -> Self {
         Self {
             sample: Sample { time, ..Sample::default() },
