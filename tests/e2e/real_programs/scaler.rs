@@ -1,8 +1,9 @@
 //! The scaler between a real Prometheus and a real gRPC client.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
-use alse_testkit::{Process, Server, Site, Stub, assert_fails_naming, trial_with};
+use alse_testkit::{Process, Server, Site, Stub, assert_fails_naming, eventually, trial_with};
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
@@ -11,6 +12,11 @@ use crate::{ALSE, check_metrics, in_repository};
 pub fn trials() -> Vec<Trial> {
     vec![
         trial_with(&["prometheus", "promtool"], "a_bad_query_is_named_and_other_services_go_on", queries),
+        trial_with(
+            &["prometheus"],
+            "a_series_that_is_counted_many_times_is_named_and_buys_nothing",
+            miscounted,
+        ),
         trial_with(&["prometheus", "grpcurl"], "a_grpc_client_reads_the_size_as_keda_would", keda),
     ]
 }
@@ -61,6 +67,24 @@ async fn queries() {
     assert!(matches!(wanted(&alse, "good").await, 10 | 11));
     assert!(matches!(wanted(&alse, "cpu").await, 8 | 9));
     check_metrics(&alse.admin).await;
+}
+
+async fn miscounted() {
+    let page = |demand| format!("demand {demand}\nlatency 0.195\ncpu 0.6\n");
+    let (exporter, prometheus) = monitoring(&page(400)).await;
+    let keys = "target.latency = '200ms'\nstartup = '1s'\nprometheus.demand = 'demand'
+        prometheus.latency = 'latency'\nprometheus.cpu = 'cpu'";
+    let site = Site::new(ALSE);
+    let alse = site.scale(&service("web", &prometheus, keys)).await;
+    let mut steps = BTreeSet::new();
+    eventually("it has a reference", async || {
+        steps.insert(alse.status().await["services"]["web"]["latest"]["time"].to_string());
+        steps.len() > 14
+    })
+    .await;
+    exporter.answer(200, &page(40_000));
+    assert!(alse.problem("web", "DemandDistrusted").await.contains("higher"));
+    assert!(wanted(&alse, "web").await < 8);
 }
 
 async fn keda() {

@@ -130,3 +130,12 @@ async fn a_tenant_is_excluded_however_many_came_before_it_and_whatever_others_ca
     let _impostor = traffic(&gate.client, &[("x-tenant-id", "(none)")]);
     alse.until("choosy", "a tenant called (none) counts", |view| offered(view) > Some(0.0)).await;
 }
+
+#[tokio::test]
+async fn an_observer_says_that_it_may_want_too_many() {
+    let ((gate, keys), site) = (gate().await, site());
+    let _traffic = traffic(&gate.client, &[]);
+    let alse = site.scale(&format!("[service.web]\n{keys}target.latency = '1h'\nobserve = true")).await;
+    let view = alse.until("web", "it decides", |view| view["wanted"].is_u64()).await;
+    assert!(view["reason"].as_str().unwrap().contains("may settle on far fewer"), "{view}");
+}

@@ -26,6 +26,7 @@ mod sample;
 mod scaler;
 mod schedule;
 mod settings;
+mod spikes;
 mod stabilizer;
 
 pub use capacity::CapacityCurve;
@@ -38,3 +39,4 @@ pub use sample::{Sample, Traffic};
 pub use scaler::Scaler;
 pub use schedule::{Schedule, When};
 pub use settings::{Objective, Settings};
+pub use spikes::drop_spikes;

@@ -172,7 +172,8 @@ impl Backfill {
         let step = self.step;
         let learning = learner.in_background(move |scaler| {
             // The step that is under way is the polls' to measure.
-            let (points, end) = (points()?, Timestamp::now() - step);
+            let (mut points, end) = (points()?, Timestamp::now() - step);
+            alse_scale::drop_spikes(&mut points);
             anyhow::Ok(learn_demand(
                 &mut scaler.blocking_lock(),
                 points.into_iter().filter(|&(time, _)| time < end),

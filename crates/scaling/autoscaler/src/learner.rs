@@ -51,10 +51,9 @@ impl Learner {
         self.in_background(move |scaler| {
             let (mut scaler, now) = (scaler.blocking_lock(), Timestamp::now());
             let memory = scaler.planner.checkpoint();
-            let earlier = before_jump.lock().replace(memory.clone());
-            let all = memory.demand().chain(earlier.iter().flat_map(Checkpoint::demand));
+            let earlier = before_jump.lock().replace(memory.clone()).unwrap_or_default();
             *scaler = Scaler::new(scaler.settings().clone());
-            learn_demand(&mut scaler, all.filter(|&(time, _)| time <= now));
+            learn_demand(&mut scaler, memory.demand_until(now, &earlier).into_iter());
             scaler.planner.restore_capacity(&memory);
         })
         .await;

@@ -99,8 +99,9 @@ impl Poller<'_> {
 
         self.backfill.note(&sample);
         let scaler = self.learner.scaler().await;
+        let doubt = scaler.planner.doubt().map(|doubt| Condition::Measuring.fails(doubt.cause(), doubt));
         let problems = [
-            measurement.problem().or_else(|| self.backfill.problem()),
+            measurement.problem().or(doubt).or_else(|| self.backfill.problem()),
             failure.or(counts.problem).or_else(|| {
                 self.observe.then(|| {
                     Condition::Acting.fails("Observing", "`observe` is set, so the size is not changed")

@@ -11,6 +11,8 @@ use crate::source::{Gates, LocalGate, Measurement};
 use crate::spec;
 
 const CURVE_POINTS: u32 = 24;
+const UNTRIED: &str = " An observer cannot try a smaller fleet, so it knows only that replicas serve at least the \
+    loads that it has seen. Once it acts, it may settle on far fewer.";
 const WATCH_EVERY: Duration = Duration::from_secs(2);
 
 pub(crate) fn measurement(status: &mut ServiceStatus, measurement: Measurement, forecast: Option<f64>) {
@@ -24,6 +26,9 @@ pub(crate) fn measurement(status: &mut ServiceStatus, measurement: Measurement, 
 
 pub(crate) fn decision(status: &mut ServiceStatus, decision: Decision, planner: &Planner) {
     (status.wanted, status.reason) = (Some(decision.replicas), decision.reason.to_string());
+    if status.is_observed && status.target_seconds.is_some() {
+        status.reason += UNTRIED;
+    }
     status.capacity_is_lower_bound = planner.is_capacity_a_lower_bound();
     let widest = (2 * decision.replicas).max(8);
     let sizes = (0..=widest).step_by(widest.div_ceil(CURVE_POINTS) as usize);

@@ -119,11 +119,7 @@ impl Sources {
             cpu.zip(sample.ready).filter(|_| self.is_cpu).map(|(cpu, ready)| cpu * f64::from(ready));
         (sample.offered, sample.cpu) = (sample.offered.or(demand).or(busy_replicas), cpu);
         (sample.latency, sample.shed) = (sample.latency.or(latency), sample.shed.or(refused));
-        if queries.latency.is_some()
-            && partial.is_none()
-            && latency.is_none()
-            && demand > Some(refused.unwrap_or(0.0))
-        {
+        if queries.latency.is_some() && partial.is_none() && latency.is_none() && sample.expects_latency() {
             failure
                 .get_or_insert(anyhow!("prometheus.latency gives no series, or NaN, while there is demand"));
         }
