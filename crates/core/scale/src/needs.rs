@@ -11,7 +11,8 @@ const LEAD: Duration = Duration::from_mins(15);
 impl Planner {
     /// Replicas for the demand that is there now, and for what is coming.
     pub fn needs(&self, sample: &Sample, decision: Decision) -> [u32; 2] {
-        let useful = self.bottleneck.ceiling(decision.replicas).map_or(u32::MAX, |(most, _)| most);
+        let useful =
+            self.bottleneck.ceiling(decision.replicas, self.settings.max).map_or(u32::MAX, |(most, _)| most);
         let most = self.settings.max.min(useful.max(decision.replicas));
         let wanted =
             if let Reason::AtGrant { wanted } = decision.reason { wanted } else { decision.replicas };

@@ -111,9 +111,9 @@ impl Planner {
         }
         let (sample, reading) = (&checked.sample, checked.sample.reading(objective)?);
         if !sample.is_warming && !sample.is_partial {
-            self.bottleneck.note_throughput(&reading);
+            self.bottleneck.observe_between_steps(&reading);
         }
-        if self.bottleneck.is_suspected(&reading, &self.settings) {
+        if self.bottleneck.is_suspected(&reading) {
             return None;
         }
         if self.may_learn(&checked) {
@@ -189,7 +189,7 @@ impl Planner {
     }
 
     fn limited(&self, wanted: u32, reason: Reason, current: u32, bounds: &Bounds) -> Decision {
-        match self.bottleneck.ceiling(current).filter(|&(most, _)| wanted >= most) {
+        match self.bottleneck.ceiling(current, self.settings.max).filter(|&(most, _)| wanted >= most) {
             Some((most, throughput)) => bounds.apply(most, Reason::Bottleneck { throughput }),
             None => bounds.apply(wanted, reason),
         }
@@ -221,7 +221,7 @@ impl Planner {
         let is_held_up = whole.filter(|_| !sample.is_warming).is_some_and(|reading| {
             let need = self.capacity().map_or(0, |curve| curve.replicas_for(reading.offered, COUNTLESS));
             self.bottleneck.observe(&reading, need, dt, &self.settings);
-            self.bottleneck.is_suspected(&reading, &self.settings)
+            self.bottleneck.is_suspected(&reading)
         });
         if let Some((incident, reading)) = self.model.incident.as_mut().zip(whole).filter(|_| is_held_up) {
             incident.add_excused_miss(reading);

@@ -155,10 +155,13 @@ impl Reading {
         self.cpu >= Some(BUSY_CPU)
     }
 
+    pub fn served(&self) -> f64 {
+        self.capacity.unwrap_or(self.offered - self.shed)
+    }
+
     /// What got through while much of the demand did not.
     pub fn saturated_throughput(&self) -> Option<f64> {
-        let served = self.capacity.unwrap_or(self.offered - self.shed);
-        (served > 0.0 && self.shed > SATURATED * self.offered).then_some(served)
+        Some(self.served()).filter(|&served| served > 0.0 && self.shed > SATURATED * self.offered)
     }
 
     pub fn load(&self) -> f64 {

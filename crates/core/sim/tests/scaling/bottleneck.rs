@@ -77,3 +77,27 @@ fn replicas_that_help_a_little_or_only_once_warm_are_kept() {
         decisions(200, from_calm(190.0), |minute, size| 50.0 * if minute < HOUR + 12 { 1.0 } else { size });
     assert!(sizes(&late, HOUR + 1..2 * HOUR).iter().all(|&size| size >= 4));
 }
+
+#[test]
+fn a_fleet_that_reaches_its_maximum_in_one_go_tries_fewer_only_if_its_replicas_seem_underused() {
+    let at_max = |serves: fn(f64) -> f64| {
+        let decisions = decisions(
+            16,
+            |minute| if minute < HOUR { 190.0 } else { 1_500.0 },
+            |minute, size| {
+                // The gate has yet to find its limit while the fleet is small.
+                serves(size) * if (HOUR..HOUR + 7).contains(&minute) { 0.3 } else { 1.0 }
+            },
+        );
+        sizes(&decisions, HOUR + 10..DAY)
+    };
+    assert!(share_at(&at_max(|size| (50.0 * size).min(200.0)), 4..=6) > 0.8);
+    assert!(share_at(&at_max(|size| 50.0 * size), 16..=16) == 1.0);
+}
+
+#[test]
+fn a_slower_release_at_the_maximum_gets_its_replicas_back() {
+    let each = |minute| if minute < HOUR { 50.0 } else { 20.0 };
+    let sizes = sizes(&decisions(16, |_| 500.0, |minute, size| size * each(minute)), HOUR + 10..DAY);
+    assert!(share_at(&sizes, 16..=16) > 0.98 && share_at(&sizes, 11..=16) == 1.0, "{sizes:?}");
+}
