@@ -6,11 +6,11 @@ spec:
   scaleTargetRef: {name: api}
   minReplicaCount: 1
   maxReplicaCount: 1000
-  # While ALSE does not know, it answers with an error, and the fleet must not shrink on that.
-  fallback: {failureThreshold: 3, replicas: 1, behavior: currentReplicasIfHigher}
+  # Add no `fallback`. While ALSE does not know, it answers with an error, and KEDA then keeps the present size.
+  # With a fallback, KEDA before 2.17 sets the size to `fallback.replicas`, however large the fleet is.
   advanced:
     horizontalPodAutoscalerConfig:
-      # ALSE has damped its answer already.
+      # ALSE has damped its answer already. The HPA still ignores a change within 10%: see no-tolerance.yaml.
       behavior:
         scaleUp:
           stabilizationWindowSeconds: 0
