@@ -16,7 +16,7 @@ rules:
   - {apiGroups: [alse.dev], resources: [adaptivescalers/status], verbs: [patch]}
   - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get, update]}
   # The scale subresource does not say how many pods are ready.
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}

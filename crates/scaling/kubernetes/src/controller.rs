@@ -8,7 +8,6 @@ use alse_dashboard::status::{Condition, ServiceStatus};
 use anyhow::{Context as _, ensure};
 use kube::ResourceExt;
 use kube::api::{Api, DynamicObject};
-use kube::runtime::reflector::Store;
 use serde::de::IgnoredAny;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -16,9 +15,11 @@ use tracing::{Instrument, info_span};
 
 use crate::Cluster;
 use crate::secrets::NamespaceSecrets;
+use crate::mirror::{Mirror, Summary};
+use crate::scale::Reference;
 use crate::state::StateMap;
 use crate::status::Reporter;
-use crate::workload::{Reference, Workload};
+use crate::workload::Workload;
 use alse_autoscaler::spec::{FleetReports, Spec};
 use alse_autoscaler::{Context, Service, publish};
 
@@ -32,9 +33,19 @@ struct Task {
     handle: JoinHandle<()>,
 }
 
+impl Summary for Arc<DynamicObject> {
+    type Object = DynamicObject;
+
+    fn of(mut object: DynamicObject) -> Self {
+        (object.metadata.managed_fields, object.metadata.annotations) = (None, None);
+        Self::new(object)
+    }
+}
+
+/// While the watch of `resources` is broken, services go on as they were last described.
 pub(crate) async fn run(
     cluster: Cluster,
-    resources: Store<DynamicObject>,
+    resources: Mirror<Arc<DynamicObject>>,
     context: Context,
     stop: CancellationToken,
 ) {
@@ -44,8 +55,8 @@ pub(crate) async fn run(
             format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any())
         };
         let version = |object: &DynamicObject| (object.uid(), object.metadata.generation);
-        let objects: HashMap<_, _> =
-            resources.state().into_iter().map(|object| (name(&object), object)).collect();
+        let objects: HashMap<_, _> = resources
+            .read(|objects| objects.values().map(|object| (name(object), Arc::clone(object))).collect());
         // An outdated task saves its state before it ends, and only then does its successor start.
         tasks.retain(|name, task| {
             if objects.get(name).is_none_or(|object| version(object) != task.version) {
@@ -88,13 +99,8 @@ fn service(cluster: &Cluster, name: &str, object: &DynamicObject) -> anyhow::Res
         name: format!("alse-state.{namespace}.{}", object.name_any()),
         leadership: cluster.leadership.clone(),
     };
-    let fleet = Workload::new(
-        cluster.clone(),
-        namespace,
-        reference,
-        Reporter::new(cluster, object),
-        checked.settings.step,
-    );
+    let fleet =
+        Workload::new(cluster.clone(), namespace, reference, Reporter::new(cluster, object), &checked);
     let (fleet, store) = (Some(Box::new(fleet) as _), Some(Box::new(store) as _));
     Ok(Service { name: name.to_owned(), spec: checked, fleet, local_gate: None, store, history: None })
 }

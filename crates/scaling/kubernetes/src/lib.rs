@@ -3,48 +3,56 @@
 
 mod controller;
 mod election;
+mod health;
 pub mod keda;
+mod mirror;
 mod ownership;
+mod pods;
 mod quota;
 mod secrets;
+mod replicas;
+mod scale;
 mod state;
 mod status;
 mod workload;
 
-use std::fmt::Debug;
-use std::hash::Hash;
+use std::sync::Arc;
 use std::time::Duration;
 
 use alse_autoscaler::Context;
 use anyhow::{Context as _, anyhow};
-use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
-use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
-use k8s_openapi::api::core::v1::ResourceQuota;
+use kube::Client;
 use kube::api::{Api, ApiResource, GroupVersionKind};
 use kube::runtime::events::{Recorder, Reporter};
-use kube::runtime::reflector::{Store, store::Writer};
-use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Client, Resource};
-use prometheus::{IntGauge, Registry, register_int_gauge_with_registry};
-use serde::de::DeserializeOwned;
+use prometheus::{
+    IntCounter, IntGauge, Registry, register_int_counter_with_registry, register_int_gauge_with_registry,
+};
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
 
-use self::election::{Election, Leadership};
+use self::election::{Election, LEASES, Leadership};
+use self::health::Health;
+use self::mirror::Mirror;
+use self::quota::Quota;
+use self::workload::Hpa;
 
 const MANAGER: &str = "alse";
 /// Short enough that a write begun under a mandate ends before another leader starts.
 const TIMEOUT: Duration = Duration::from_secs(4);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Cluster {
     client: Client,
     identity: String,
+    /// The whole process only observes.
+    observes: bool,
     leadership: Leadership,
     is_leader: IntGauge,
-    hpas: Store<HorizontalPodAutoscaler>,
-    quotas: Store<ResourceQuota>,
+    pod_lists: IntCounter,
+    health: Arc<Health>,
+    hpas: Mirror<Hpa>,
+    quotas: Mirror<Quota>,
 }
 
 impl Cluster {
@@ -55,37 +63,45 @@ impl Cluster {
                 .await
                 .context("cannot find a cluster: set KUBECONFIG, or run in a pod")?;
             let host = std::env::var("HOSTNAME").unwrap_or_else(|_| MANAGER.to_owned());
+            let health = Arc::new(Health::new(registry)?);
+            health.expect(LEASES);
             Ok(Self {
                 identity: format!("{host}_{:08x}", fastrand::u32(..)),
+                observes: false,
                 leadership: Leadership::default(),
                 is_leader: register_int_gauge_with_registry!(
                     "alse_scaler_leader",
                     "1 while this process holds the Lease.",
                     registry
                 )?,
-                hpas: mirror(Api::all(client.clone()), ()),
-                quotas: mirror(Api::all(client.clone()), ()),
+                pod_lists: register_int_counter_with_registry!(
+                    "alse_scaler_pod_lists_total",
+                    "Times that a workload's pods were listed, because no watch of them could be believed.",
+                    registry
+                )?,
+                hpas: Mirror::new(Api::all(client.clone()), None)
+                    .keep_current("horizontalpodautoscalers", Arc::clone(&health)),
+                quotas: Mirror::new(Api::all(client.clone()), None)
+                    .keep_current("resourcequotas", Arc::clone(&health)),
+                health,
                 client,
             })
         })
     }
 
-    pub fn run(self, context: Context, stop: CancellationToken) -> BoxFuture<'static, ()> {
+    pub fn run(mut self, context: Context, stop: CancellationToken) -> BoxFuture<'static, ()> {
+        self.observes = context.observe;
         Box::pin(async move {
-            let resources = mirror(Api::all_with(self.client.clone(), &scalers()), scalers());
-            // Acting before the HPAs are known could start a fight with one.
-            let known = async {
-                tokio::join!(
-                    self.hpas.wait_until_ready(),
-                    self.quotas.wait_until_ready(),
-                    resources.wait_until_ready()
-                )
-            };
-            if stop.run_until_cancelled(known).await.is_none() {
-                return;
+            let resources = Mirror::new(Api::all_with(self.client.clone(), &scalers()), None)
+                .keep_current("adaptivescalers", Arc::clone(&self.health));
+            // A process that does not know what to scale must not take the Lease from one that does.
+            while !resources.is_listed() {
+                if stop.run_until_cancelled(tokio::time::sleep(LOOK_EVERY)).await.is_none() {
+                    return;
+                }
             }
             let resign = CancellationToken::new();
-            let election = Election::new(self.client.clone(), self.identity.clone(), self.leadership.clone());
+            let election = Election::new(&self);
             let election = alse_telemetry::tasks::spawn(
                 "leader election",
                 election.run(self.is_leader.clone(), resign.clone()),
@@ -95,6 +111,11 @@ impl Cluster {
             // Its death has already been reported.
             let _ = election.await;
         })
+    }
+
+    /// Why it is not ready: the API server, the resource definition or a permission is missing.
+    pub fn problem(&self) -> Option<String> {
+        self.health.problem()
     }
 
     fn recorder(&self) -> Recorder {
@@ -110,29 +131,13 @@ fn scalers() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("alse.dev", "v1", "AdaptiveScaler"))
 }
 
-/// A copy of every such object, kept up to date in the background.
-fn mirror<K>(api: Api<K>, kind: K::DynamicType) -> Store<K>
-where
-    K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
-    K::DynamicType: Clone + Eq + Hash + Send + Sync,
-{
-    let (plural, writer) = (K::plural(&kind).into_owned(), Writer::new(kind));
-    let store = writer.as_reader();
-    let events = watcher(api, watcher::Config::default()).default_backoff().reflect(writer);
-    alse_telemetry::tasks::spawn(
-        "Kubernetes watch",
-        events.for_each(move |event| {
-            if let Err(error) = event {
-                warn!("cannot watch {plural}: {error}");
-            }
-            std::future::ready(())
-        }),
-    );
-    store
+async fn in_time<T>(call: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+    within(TIMEOUT, call).await
 }
 
-async fn in_time<T>(call: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
-    match tokio::time::timeout(TIMEOUT, call).await.context("the API server did not answer in 4 s")? {
+async fn within<T>(timeout: Duration, call: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+    let late = || format!("the API server did not answer in {} s", timeout.as_secs());
+    match tokio::time::timeout(timeout, call).await.with_context(late)? {
         Err(kube::Error::Api(status)) => Err(anyhow!(status.message)),
         Err(error) => Err(anyhow!("{error}")),
         Ok(value) => Ok(value),

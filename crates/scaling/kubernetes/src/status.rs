@@ -53,7 +53,11 @@ impl Reporter {
             self.written = Value::Null;
             return;
         }
+        let may_be_overwritten = self.cluster.leadership.is_new();
         let failure = self.write(figures, &problems).await.err();
+        if may_be_overwritten {
+            self.written = Value::Null;
+        }
         if let Some(error) = failure.as_ref().filter(|_| !self.is_failing) {
             warn!(resource = self.name, "cannot write its status: {error:#}");
         }

@@ -1,31 +1,37 @@
 //! Any workload with a scale subresource. Its pods are read, and not the workload, so that RBAC stays narrow.
 
-use std::time::Duration;
-
+use alse_autoscaler::fleet::{Control, Fleet, ReplicaCounts};
+use alse_autoscaler::spec::Checked;
 use alse_dashboard::status::{Change, Condition, Problem, ServiceStatus};
 use anyhow::Context;
 use async_trait::async_trait;
-use k8s_openapi::api::autoscaling::v1::{Scale, ScaleSpec};
-use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
-use kube::api::{Api, DynamicObject, ListParams, PostParams};
-use kube::core::GroupVersion;
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use kube::runtime::events::EventType;
+use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
-use serde::Deserialize;
 use tokio::time::Instant;
 
-use crate::ownership::Ownership;
+use crate::mirror::Summary;
+use crate::ownership::{OtherWriter, Ownership};
+use crate::pods::Pods;
+use crate::scale::{self, Reference, ScaleApi};
 use crate::status::Reporter;
-use crate::{Cluster, MANAGER, in_time, quota};
-use alse_autoscaler::fleet::{Fleet, ReplicaCounts};
+use crate::{Cluster, replicas};
 
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub(crate) struct Reference {
-    api_version: String,
-    kind: String,
+#[derive(Clone)]
+pub(crate) struct Hpa {
     name: String,
+    /// The kind and the name of its workload.
+    target: (String, String),
+}
+
+impl Summary for Hpa {
+    type Object = HorizontalPodAutoscaler;
+
+    fn of(hpa: HorizontalPodAutoscaler) -> Self {
+        let (name, target) = (hpa.name_any(), hpa.spec.unwrap_or_default().scale_target_ref);
+        Self { name, target: (target.kind, target.name) }
+    }
 }
 
 pub(crate) struct Workload {
@@ -33,12 +39,13 @@ pub(crate) struct Workload {
     namespace: String,
     reference: Reference,
     reporter: Reporter,
-    /// Once its kind has been discovered.
-    api: Option<Api<DynamicObject>>,
-    /// As last seen. A write fails if the workload has changed since.
-    scale: Scale,
+    scale: ScaleApi,
+    pods: Pods,
     ownership: Ownership,
     origin: Instant,
+    /// Demand is the pods' mean CPU times their number, so every pod in that mean must count, a canary's too.
+    counts_every_pod: bool,
+    is_observed: bool,
 }
 
 impl Workload {
@@ -47,100 +54,76 @@ impl Workload {
         namespace: String,
         reference: Reference,
         reporter: Reporter,
-        step: Duration,
+        spec: &Checked,
     ) -> Self {
-        let (ownership, origin) = (Ownership::new(step), Instant::now());
         Self {
+            scale: ScaleApi::new(cluster.clone(), namespace.clone(), reference.clone()),
+            pods: Pods::new(Api::namespaced(cluster.client.clone(), &namespace), cluster.pod_lists.clone()),
+            ownership: Ownership::new(spec.settings.step),
+            origin: Instant::now(),
+            counts_every_pod: spec.is_cpu,
+            is_observed: spec.observe || cluster.observes,
             cluster,
             namespace,
             reference,
             reporter,
-            api: None,
-            scale: Scale::default(),
-            ownership,
-            origin,
         }
-    }
-
-    async fn api(&mut self) -> anyhow::Result<Api<DynamicObject>> {
-        if let Some(api) = &self.api {
-            return Ok(api.clone());
-        }
-        let kind = self.reference.api_version.parse::<GroupVersion>()?.with_kind(&self.reference.kind);
-        let (resource, _) = in_time(kube::discovery::pinned_kind(&self.cluster.client, &kind)).await?;
-        Ok(self
-            .api
-            .insert(Api::namespaced_with(self.cluster.client.clone(), &self.namespace, &resource))
-            .clone())
     }
 
     async fn count(&mut self) -> anyhow::Result<ReplicaCounts> {
-        self.scale = in_time(self.api().await?.get_scale(&self.reference.name)).await?;
-        let size = self.scale.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(0) as u32;
-        let status = self.scale.status.clone().unwrap_or_default();
+        let scale = self.scale.read().await?;
+        let (size, status) = (scale::size(scale), scale.status.clone().unwrap_or_default());
         let (ready, quota) = match status.selector.filter(|selector| !selector.is_empty()) {
-            Some(selector) => self.count_pods(&selector).await?,
+            Some(selector) => self.count_pods(&selector, size, status.replicas as u32).await?,
             None => (status.replicas as u32, None),
         };
-        let leads = self.cluster.leadership.is_held();
-        let claimed = self.claimed_elsewhere(size);
-        if !leads || claimed.is_some() {
+        let claimed = self.claimed_elsewhere(size).await?;
+        let is_hands_off = !self.cluster.leadership.is_held() || claimed.is_some();
+        if is_hands_off || self.is_observed {
             self.ownership.expect_anything();
         }
-        let problem = claimed.or_else(|| {
-            let other_writer = self.ownership.see(self.origin.elapsed(), size)?;
-            let (from, to, wait) = (other_writer.from, other_writer.to, humantime::format_duration(other_writer.wait));
-            let message = format!("something else changed the replicas from {from} to {to}, so ALSE will not resize it for {wait}. If a GitOps tool applies `replicas`, remove that field from it");
-            Some(Condition::Acting.fails("OtherWriter", message))
-        });
-        Ok(ReplicaCounts {
-            ready: Some(ready),
-            ordered: Some(size),
-            quota,
-            is_hands_off: !leads || problem.is_some(),
-            problem,
-        })
+        let problem = claimed.or_else(|| self.ownership.see(self.origin.elapsed(), size).map(explain));
+        let control = match problem {
+            _ if is_hands_off => Control::HandsOff,
+            Some(_) => Control::GrowOnly,
+            None => Control::Full,
+        };
+        Ok(ReplicaCounts { ready: Some(ready), ordered: Some(size), quota, control, problem })
     }
 
     /// Those that are ready, and the most that quotas allow.
-    async fn count_pods(&self, selector: &str) -> anyhow::Result<(u32, Option<u32>)> {
-        let api: Api<Pod> = Api::namespaced(self.cluster.client.clone(), &self.namespace);
-        let mut pods = in_time(api.list(&ListParams::default().labels(selector).match_any())).await?.items;
-        pods.retain(|pod| {
-            !matches!(
-                pod.status.as_ref().and_then(|status| status.phase.as_deref()),
-                Some("Succeeded" | "Failed")
-            )
-        });
-        let is_ready = |pod: &&Pod| {
-            let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-            pod.metadata.deletion_timestamp.is_none()
-                && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
-        };
-        let quotas = self
-            .cluster
-            .quotas
-            .state_filter(|quota| quota.metadata.namespace.as_ref() == Some(&self.namespace));
-        let newest = pods.iter().max_by_key(|pod| pod.creation_timestamp()).and_then(|pod| pod.spec.as_ref());
-        let room = newest.and_then(|pod| quota::room(quotas.iter().map(|quota| &**quota), pod));
-        Ok((
-            pods.iter().filter(is_ready).count() as u32,
-            room.map(|room| room.saturating_add(pods.len() as u32)),
-        ))
+    async fn count_pods(
+        &mut self,
+        selector: &str,
+        size: u32,
+        reported: u32,
+    ) -> anyhow::Result<(u32, Option<u32>)> {
+        let pods = self.pods.read(selector, reported).await?;
+        // The API server enforces a quota whether or not ALSE knows it, and the watch of quotas reports its own failure.
+        let quotas =
+            self.cluster.quotas.in_namespace(&self.cluster.client, &self.namespace).await.unwrap_or_default();
+        let count = pods.read(|pods| replicas::count(pods.values(), size, &quotas));
+        Ok((if self.counts_every_pod { count.ready_pods } else { count.ready }, count.quota))
     }
 
-    fn claimed_elsewhere(&self, size: u32) -> Option<Problem> {
+    /// An HPA answers every change with one of its own, so not even growth is worth a write while there is one.
+    async fn claimed_elsewhere(&self, size: u32) -> anyhow::Result<Option<Problem>> {
+        let hpas = self.cluster.hpas.in_namespace(&self.cluster.client, &self.namespace).await;
+        let hpas = hpas.context("cannot tell whether a HorizontalPodAutoscaler scales it")?;
         let Reference { kind, name, .. } = &self.reference;
-        let hpa = self.cluster.hpas.find(|hpa| {
-            let target = hpa.spec.as_ref().map(|spec| &spec.scale_target_ref);
-            hpa.metadata.namespace.as_ref() == Some(&self.namespace)
-                && target.is_some_and(|target| target.kind == *kind && target.name == *name)
-        });
-        match hpa {
-            Some(hpa) => Some(Condition::Acting.fails("HpaPresent", format!("the HorizontalPodAutoscaler {} scales the same workload, so ALSE will not resize it until it is deleted", hpa.name_any()))),
+        Ok(match hpas.iter().find(|hpa| hpa.target.0 == *kind && hpa.target.1 == *name) {
+            Some(hpa) => Some(Condition::Acting.fails("HpaPresent", format!("the HorizontalPodAutoscaler {} scales the same workload, so ALSE will not resize it, even up to `min`, until that is deleted", hpa.name))),
             None => (size == 0).then(|| Condition::Acting.fails("Paused", "the workload was set to 0 replicas: set it to 1 or more to resume")),
-        }
+        })
     }
+}
+
+fn explain(OtherWriter { from, to, wait, .. }: OtherWriter) -> Problem {
+    let wait = humantime::format_duration(wait);
+    let message = format!(
+        "something else changed the replicas from {from} to {to}, so for {wait} ALSE will only grow it. If a tool applies `replicas`, hand that field over as docs/guides/kubernetes.md describes"
+    );
+    Condition::Acting.fails("OtherWriter", message)
 }
 
 #[async_trait]
@@ -154,32 +137,32 @@ impl Fleet for Workload {
             // Another ALSE may lead, and resize it, meanwhile.
             self.ownership.expect_anything();
             ReplicaCounts {
-                is_hands_off: true,
+                control: Control::HandsOff,
                 problem: Some(Condition::Acting.fails("WorkloadUnreadable", error)),
                 ..ReplicaCounts::default()
             }
         })
     }
 
-    async fn resize(&mut self, change: &Change) -> anyhow::Result<bool> {
-        let api = self.api().await?;
-        let scale =
-            Scale { spec: Some(ScaleSpec { replicas: Some(change.to as i32) }), ..self.scale.clone() };
-        let parameters = PostParams { field_manager: Some(MANAGER.to_owned()), ..PostParams::default() };
-        if !self.cluster.leadership.is_held() {
-            return Ok(false);
-        }
-        self.ownership.will_write(change.to);
-        let is_written = in_time(async {
-            match api.replace_scale(&self.reference.name, &parameters, &scale).await {
-                Err(kube::Error::Api(status)) if status.is_conflict() => Ok(false),
-                written => written.map(|_| true),
+    async fn resize(&mut self, &Change { from, to, ref reason, .. }: &Change) -> anyhow::Result<bool> {
+        let (ownership, origin, mut found) = (&mut self.ownership, self.origin, from);
+        // Whoever else has set the size meanwhile has their way, unless they left it too small without pausing it.
+        let still_applies = |size| {
+            found = size;
+            // The next poll finds a pause for itself, and its end is no surprise.
+            if size > 0 {
+                ownership.see(origin.elapsed(), size);
             }
-        })
-        .await?;
+            let applies = size == from || (to > from && (1..to).contains(&size));
+            if applies {
+                ownership.will_write(to);
+            }
+            applies
+        };
+        let is_written = self.scale.write(to, still_applies).await?;
         if is_written {
-            self.ownership.wrote(change.to);
-            let note = format!("From {} to {} replicas. {}", change.from, change.to, change.reason);
+            self.ownership.wrote(to);
+            let note = format!("From {found} to {to} replicas. {reason}");
             self.reporter.announce(EventType::Normal, "Scaled", &note).await;
         }
         Ok(is_written)

@@ -14,7 +14,7 @@ rules:
   - {apiGroups: [alse.dev], resources: [adaptivescalers], verbs: [get, list, watch]}
   - {apiGroups: [alse.dev], resources: [adaptivescalers/status], verbs: [patch]}
   - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get, update]}
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
