@@ -14,7 +14,7 @@ use tracing::info;
 use crate::allocator_client::AllocatorClient;
 use crate::backfill::Backfill;
 use crate::checkpointer::Checkpointer;
-use crate::fleet::{Fleet, ReplicaCounts};
+use crate::fleet::{Control, Fleet, ReplicaCounts};
 use crate::learner::Learner;
 use crate::publish;
 use crate::source::Sources;
@@ -32,7 +32,8 @@ pub(crate) struct Poller<'a> {
     pub allocator: Option<AllocatorClient>,
     pub status: Arc<Mutex<ServiceStatus>>,
     pub observe: bool,
-    pub was_hands_off: bool,
+    /// As of the last poll.
+    pub control: Control,
 }
 
 impl Poller<'_> {
@@ -82,13 +83,16 @@ impl Poller<'_> {
         let sample = *sample;
 
         let size = counts.ordered.or(sample.ready);
-        let must_follow =
-            std::mem::replace(&mut self.was_hands_off, counts.is_hands_off) || counts.is_hands_off;
-        if let Some(size) = size.filter(|_| must_follow && !self.observe) {
-            self.learner.scaler().await.follow(size);
+        let before = std::mem::replace(&mut self.control, counts.control);
+        if let Some(size) = size.filter(|_| !self.observe) {
+            let mut scaler = self.learner.scaler().await;
+            if let Some(size) = counts.control.size_to_follow(before, size, scaler.settings().min) {
+                scaler.follow(size);
+            }
         }
         let decision = self.learner.poll(sample).await;
-        let failure = match decision.zip(size).filter(|_| !counts.is_hands_off) {
+        let is_allowed = |(decision, size): &(Decision, u32)| counts.control.allows(*size, decision.replicas);
+        let failure = match decision.zip(size).filter(is_allowed) {
             Some((decision, size)) => self.act(time, size, decision).await,
             None => None,
         };

@@ -67,7 +67,7 @@ impl Service {
             allocator,
             status,
             observe,
-            was_hands_off: false,
+            control: Control::Full,
         };
 
         let polling = async {

@@ -37,7 +37,7 @@ pub struct Checked {
     pub(crate) secrets: Option<Arc<dyn Secrets>>,
     pub(crate) allocator: Option<AllocatorOptions>,
     /// Demand is the CPU query times the ready replicas.
-    pub(crate) is_cpu: bool,
+    pub is_cpu: bool,
 }
 
 impl<F, H> Spec<F, H> {
