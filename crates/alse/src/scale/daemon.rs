@@ -89,7 +89,9 @@ impl Daemon {
         if let Some(listener) = admin {
             alse_telemetry::tasks::spawn(
                 "admin listener",
-                daemon.admin_of(&local_proxies).serve(listener, Arc::clone(&security)),
+                daemon
+                    .admin_of(&local_proxies, cluster.as_ref(), !services.is_empty())
+                    .serve(listener, Arc::clone(&security)),
             );
         }
         if let Some(listener) = keda {
@@ -134,19 +136,25 @@ impl Daemon {
         Ok(failure.unwrap_or(Ok(()))?)
     }
 
-    fn admin_of(&self, local_proxies: &[LocalProxy]) -> Admin {
+    fn admin_of(&self, local_proxies: &[LocalProxy], cluster: Option<&Cluster>, has_services: bool) -> Admin {
+        // Services of the config need no cluster, and their proxies and KEDA must go on reaching this process.
+        let (shown, asked) = (cluster.cloned(), cluster.filter(|_| !has_services).cloned());
         let [servers, scraped, probed] = [(); 3].map(|()| self.servers.clone());
         let registries =
             local_proxies.iter().map(|proxy| proxy.registry.clone()).chain([self.registry.clone()]);
         let status = Box::new(move || {
             let statuses = servers.iter().map(|(name, server)| (name.clone(), server.status()));
-            json!({ "proxies": statuses.collect::<Map<_, _>>() })
+            let failing = json!({ "kubernetes": shown.as_ref().and_then(Cluster::problem) });
+            json!({ "proxies": statuses.collect::<Map<_, _>>(), "failing": failing })
         });
         Admin {
             statuses: self.statuses.clone(),
             is_scaler: true,
             update_gauges: Box::new(move || scraped.values().for_each(|server| drop(server.gate.statuses()))),
-            is_service_ready: Box::new(move || probed.values().all(|server| server.is_service_ready())),
+            is_service_ready: Box::new(move || {
+                probed.values().all(|server| server.is_service_ready())
+                    && asked.as_ref().and_then(Cluster::problem).is_none()
+            }),
             ..Admin::new(registries.collect(), status, self.draining.clone())
         }
     }
