@@ -39,15 +39,20 @@ fn kubeconfig(api_server: &Server, token: &str, namespace: &str) -> Value {
 impl Cluster {
     pub async fn start() -> Self {
         let cluster = Self::empty().await;
-        for file in ["crd", "rbac"] {
-            stdout_of(
-                cluster.command("apply -f").arg(in_repository(&format!("deploy/kubernetes/{file}.yaml"))),
-            );
-        }
-        let is_served = async || cluster.command("get adaptivescalers").output().unwrap().status.success();
-        eventually("the resource is served", is_served).await;
-        cluster.log_in("alse", "alse");
+        cluster.install_rules();
+        cluster.install_definition().await;
         cluster
+    }
+
+    pub fn install_rules(&self) {
+        stdout_of(self.command("apply -f").arg(in_repository("deploy/kubernetes/rbac.yaml")));
+        self.log_in("alse", "alse");
+    }
+
+    pub async fn install_definition(&self) {
+        stdout_of(self.command("apply -f").arg(in_repository("deploy/kubernetes/crd.yaml")));
+        let is_served = async || self.command("get adaptivescalers").output().unwrap().status.success();
+        eventually("the resource is served", is_served).await;
     }
 
     /// With nothing of ALSE's in it.
@@ -57,7 +62,8 @@ impl Cluster {
             "kube-apiserver --etcd-servers={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1
              --secure-port={{port}} --endpoint-reconciler-type=none --cert-dir=. --token-auth-file=tokens
              --authorization-mode=RBAC --service-cluster-ip-range=10.0.0.0/24 --service-account-issuer=https://127.0.0.1
-             --service-account-key-file=apiserver.key --service-account-signing-key-file=apiserver.key",
+             --service-account-key-file=apiserver.key --service-account-signing-key-file=apiserver.key
+             --feature-gates=HPAConfigurableTolerance=true",
             etcd.url()
         ));
         api_server.write("tokens", &format!("{ADMIN_TOKEN},admin,1,system:masters\n"));
@@ -75,7 +81,7 @@ impl Cluster {
 
         let client = Client::try_from(serde_json::from_value::<Kubeconfig>(admin).unwrap()).unwrap();
         let mut kubelet = JoinSet::new();
-        kubelet.spawn(make_pods_ready(Api::default_namespaced(client.clone())));
+        kubelet.spawn(make_pods_ready(client.clone()));
         Self { api_server, client, site, _others: (etcd, manager, kubelet) }
     }
 
@@ -93,9 +99,13 @@ impl Cluster {
 
     /// It runs as its own service account.
     pub async fn alse(&self) -> Process {
+        self.alse_with(&[]).await
+    }
+
+    pub async fn alse_with(&self, flags: &[&str]) -> Process {
         let mut command = self.site.alse();
-        Process::start(command.env("KUBECONFIG", "alse.json").args(["scale", "--kubernetes", "--admin", "0"]))
-            .await
+        command.env("KUBECONFIG", "alse.json").args(["scale", "--kubernetes", "--admin", "0"]);
+        Process::start(command.args(flags)).await
     }
 
     pub fn command(&self, line: &str) -> Command {
@@ -110,6 +120,18 @@ impl Cluster {
     pub fn apply(&self, object: &Value) -> Output {
         self.site.write("object.json", object.to_string());
         self.command("apply -f object.json").output().unwrap()
+    }
+
+    /// Applies an object that must be accepted.
+    #[track_caller]
+    pub fn put(&self, object: &Value) {
+        self.kubectl_with("apply", object);
+    }
+
+    #[track_caller]
+    pub fn kubectl_with(&self, line: &str, object: &Value) -> String {
+        self.site.write("object.json", object.to_string());
+        self.kubectl(&format!("{line} -f object.json"))
     }
 
     /// How many replicas a Deployment is set to, and how many times that has been changed.
@@ -144,13 +166,14 @@ fn kubectl(site: &Site, line: &str) -> Command {
     command
 }
 
-async fn make_pods_ready(pods: Api<Pod>) {
+async fn make_pods_ready(client: Client) {
     let ready =
         json!({ "status": { "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] } });
     let pending = kube::api::ListParams::default().fields("status.phase=Pending");
     loop {
         // Errors are expected: a test may have killed the API server.
-        for pod in pods.list(&pending).await.into_iter().flatten() {
+        for pod in Api::<Pod>::all(client.clone()).list(&pending).await.into_iter().flatten() {
+            let pods = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap());
             let _ = pods.patch_status(&pod.name_any(), &Default::default(), &Patch::Merge(&ready)).await;
         }
         tokio::time::sleep(Duration::from_millis(300)).await;

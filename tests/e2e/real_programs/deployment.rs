@@ -158,7 +158,9 @@ impl<'a> Pod<'a> {
         }
         let process = Process::start(&mut alse).await;
         for probe in ["readinessProbe", "livenessProbe"] {
-            assert_eq!(process.admin.get(text(&container[probe]["httpGet"]["path"])).await.status, 200);
+            let path = text(&container[probe]["httpGet"]["path"]);
+            eventually(&format!("{path} gives 200"), async || process.admin.get(path).await.status == 200)
+                .await;
         }
         process
     }
