@@ -92,6 +92,11 @@ impl Bottleneck {
             }
         } else if self.suspected_for >= startup + CONFIRM_AFTER {
             let throughput = self.measured().map(|(_, mean)| mean).reduce(f64::max);
+            // Early in an overload, the gate's search for its limit holds throughput down as well.
+            self.throughputs.retain(|&size, known| {
+                known.mean
+                    >= (UNDERUSED * self.best_load * f64::from(size)).min(ENOUGH * throughput.unwrap_or(0.0))
+            });
             self.plateau = throughput.map(|throughput| Plateau {
                 throughput,
                 trial_at: FIRST_TRIAL_AFTER,

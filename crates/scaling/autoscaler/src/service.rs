@@ -13,7 +13,7 @@ use crate::Context;
 use crate::allocator_client::AllocatorClient;
 use crate::backfill::{Backfill, ReadHistory};
 use crate::checkpointer::Checkpointer;
-use crate::fleet::Fleet;
+use crate::fleet::{Control, Fleet};
 use crate::learner::Learner;
 use crate::poller::Poller;
 use crate::source::{LocalGate, Sources};

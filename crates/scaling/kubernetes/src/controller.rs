@@ -14,9 +14,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span};
 
 use crate::Cluster;
-use crate::secrets::NamespaceSecrets;
 use crate::mirror::{Mirror, Summary};
 use crate::scale::Reference;
+use crate::secrets::NamespaceSecrets;
 use crate::state::StateMap;
 use crate::status::Reporter;
 use crate::workload::Workload;
