@@ -46,6 +46,7 @@ pub(crate) struct Bottleneck {
     last_need: u32,
     /// The most that a replica has served of late.
     best_load: f64,
+    last_serving: u32,
     plateau: Option<Plateau>,
 }
 
@@ -75,7 +76,8 @@ impl Bottleneck {
             *self = Self { last_need: self.last_need, best_load: self.best_load, ..Self::default() };
         }
         self.best_load *= BEST_LOAD_KEPT_A_STEP;
-        self.note(reading, 1);
+        self.note_load(reading, reading.ready);
+        self.note_throughput(reading, 1);
         self.is_flat = self.is_flat(reading);
         let is_underused = reading.ready >= settings.max
             && reading
@@ -105,9 +107,12 @@ impl Bottleneck {
         }
     }
 
-    /// A fleet that grows quickly may never see a step end at its smaller size.
-    pub fn observe_between_steps(&mut self, reading: &Reading) {
-        self.note(reading, 0);
+    /// A fleet that grows quickly may never see a step end at its smaller size. At most `serving` replicas served.
+    pub fn observe_between_steps(&mut self, reading: &Reading, serving: u32) {
+        self.note_load(reading, serving);
+        if serving == reading.ready {
+            self.note_throughput(reading, 0);
+        }
     }
 
     /// Whether `reading` may show the limit of something other than the replicas.
@@ -126,8 +131,13 @@ impl Bottleneck {
         Some((max.min((growth * f64::from(size)).ceil() as u32), plateau.throughput))
     }
 
-    fn note(&mut self, reading: &Reading, steps: u32) {
-        self.best_load = self.best_load.max(reading.served() / f64::from(reading.ready));
+    fn note_load(&mut self, reading: &Reading, serving: u32) {
+        // Replicas that have just been taken away did part of the work.
+        let before = std::mem::replace(&mut self.last_serving, serving);
+        self.best_load = self.best_load.max(reading.served() / f64::from(serving.max(before)));
+    }
+
+    fn note_throughput(&mut self, reading: &Reading, steps: u32) {
         if let Some(now) = reading.saturated_throughput() {
             let known = self.throughputs.entry(reading.ready).or_insert(Throughput { mean: now, steps: 0 });
             // Between steps a reading is too short to move a mean that steps have made.

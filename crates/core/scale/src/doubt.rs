@@ -94,7 +94,7 @@ impl Claim {
             offered,
             shed: known(sample.shed).unwrap_or(0.0).min(offered),
             ready,
-            serving: if sample.is_warming { size } else { ready },
+            serving: sample.serving()?,
             size,
             is_from_saturated_gate: sample.capacity.is_some(),
             cpu: known(sample.cpu),

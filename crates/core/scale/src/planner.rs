@@ -110,8 +110,8 @@ impl Planner {
             self.last_gap = Some(sample.time);
         }
         let (sample, reading) = (&checked.sample, checked.sample.reading(objective)?);
-        if !sample.is_warming && !sample.is_partial {
-            self.bottleneck.observe_between_steps(&reading);
+        if let Some(serving) = sample.serving().filter(|_| !sample.is_partial) {
+            self.bottleneck.observe_between_steps(&reading, serving);
         }
         if self.bottleneck.is_suspected(&reading) {
             return None;

@@ -107,6 +107,11 @@ impl Sample {
         self.ready.map(|ready| ready.saturating_add(self.starting.unwrap_or(0)))
     }
 
+    /// The most replicas that may have served.
+    pub(crate) fn serving(&self) -> Option<u32> {
+        if self.is_warming { self.size() } else { self.ready }
+    }
+
     /// Whether enough was served that a missing latency is a fault.
     pub fn expects_latency(&self) -> bool {
         known(self.offered).is_some_and(|offered| offered - known(self.shed).unwrap_or(0.0) >= TRICKLE)
