@@ -177,6 +177,41 @@ fn a_replay_of_demand_alone_asks_what_a_replica_carries() {
 }
 
 #[test]
+fn every_command_that_reads_history_reads_a_log() {
+    let now = jiff::Timestamp::now().as_second() / 60 * 60;
+    let line = |second: i64| {
+        let time = jiff::Timestamp::from_second(now - second).unwrap().strftime("%d/%b/%Y:%T +0000");
+        format!("::1 - - [{time}] \"GET / HTTP/1.1\" 200 5\n")
+    };
+    let log = (1..=4_200).map(line).collect::<String>() + "::1 - - [13/Ja";
+    assert_eq!(values("--members none", &log), [Some(1.0); 69]);
+    let replay = alse("replay - --replica-rps 0.2", &log);
+    let said = String::from_utf8_lossy(&replay.stderr).into_owned();
+    assert!(said.contains("Line 4201 is skipped") && said.contains("70 minutes of \"requests\""), "{said}");
+    assert!(stdout(replay).contains("Kubernetes HPA"));
+    if cfg!(feature = "learn") {
+        assert_fails_naming(
+            &alse("train forecaster --network tide -", &log),
+            &["\"requests\" has 70 points"],
+        );
+    }
+
+    let [history, config] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+    fs::write(&history, log).unwrap();
+    let check = |column: &str| {
+        let service = format!(
+            "[service.web]\ntarget.latency = '200ms'\ngates.urls = ['http://127.0.0.1:9901']\n\
+             history = {{ file = '{}', values = 'log', column = '{column}' }}",
+            history.path().display()
+        );
+        fs::write(&config, service).unwrap();
+        alse(&format!("check {}", config.path().display()), "")
+    };
+    assert!(stdout(check("method=GET")).contains("web"));
+    assert_fails_naming(&check("method=PUT"), &["history", "no request"]);
+}
+
+#[test]
 fn a_bad_line_gets_an_error_and_the_last_size_and_teaches_nothing() {
     let line = |minute: usize| {
         let time = format!("2025-01-13T08:{minute:02}:00Z");

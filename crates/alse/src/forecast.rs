@@ -60,6 +60,7 @@ struct Row {
 
 pub fn run(flags: &Flags) -> anyhow::Result<()> {
     let series = flags.source.demand(&mut flags.source.read(&flags.calendar.zone())?)?;
+    series.print_notes();
     let (step, len) = (humantime::format_duration(series.step), series.values.len());
     let steps = |span: Duration| span.div_duration_f64(series.step).ceil() as usize;
     let horizon = steps(flags.horizon.0);

@@ -204,7 +204,7 @@ fn forecaster(flags: ForecasterFlags, seed: u64) -> anyhow::Result<Vec<u8>> {
 }
 
 fn demand(source: &Source, calendar: &CalendarFlags) -> anyhow::Result<Series> {
-    source.demand(&mut source.read(&calendar.zone())?)
+    source.demand(&mut source.read(&calendar.zone())?).inspect(Series::print_notes)
 }
 
 fn progress(length: u64) -> anyhow::Result<ProgressBar> {

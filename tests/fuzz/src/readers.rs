@@ -10,7 +10,7 @@ use alse_server::config::{Form, Options, ServerConfig, bundle};
 use alse_signals::{Metric, Signal};
 use jiff::tz::TimeZone;
 
-/// An export is refused, or gives demand that the forecaster can take.
+/// An export or a log is refused, or gives demand that the forecaster can take.
 pub fn export(bytes: &[u8]) {
     let (source, zone) = (Source::default(), TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap());
     if let Ok(series) = source.parse(bytes, &zone).and_then(|mut export| source.demand(&mut export)) {

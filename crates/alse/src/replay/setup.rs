@@ -85,6 +85,7 @@ fn read(
     let mut export = flags.source.read(&flags.planner.calendar.zone())?;
     let real_fleet = take_real_fleet(flags, percentile, &mut export)?;
     let series = flags.source.demand(&mut export)?;
+    series.print_notes();
     let minutes = (series.step.as_secs() * series.values.len() as u64).div_ceil(60);
     ensure!(
         minutes <= MAX_MINUTES,
@@ -148,8 +149,7 @@ fn take_real_fleet(
         ensure!(!is_asked_for, "the real fleet needs both --replicas-column and --latency-column");
         return Ok(None);
     };
-    let mut take =
-        |name: &str, flag| export.take(name, flag).and_then(|(name, points)| Series::new(name, points));
+    let mut take = |name: &str, flag| export.take(name, flag).inspect(Series::print_notes);
     Ok(Some([take(&replicas, "--replicas-column")?, take(&latency, "--latency-column")?]))
 }
 

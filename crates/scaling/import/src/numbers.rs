@@ -1,8 +1,9 @@
 //! Numbers as spreadsheets and Grafana write them: `1.234,5`, `1.2K req/s`, `850 ms`.
 
-use anyhow::{Context, bail};
+use anyhow::{bail, ensure};
 
 use crate::Decimal;
+use crate::units::{self, Quantity, Unit};
 
 const GAPS: [&str; 13] =
     ["", "-", "–", "—", "undefined", "null", "none", "nan", "n/a", "na", "#n/a", "no data", "+inf"];
@@ -24,33 +25,19 @@ fn split(cell: &str) -> (&str, &str) {
     (digits.trim(), unit)
 }
 
-/// Times become seconds, and rates become per second.
-fn factor(unit: &str) -> Option<f64> {
-    let plain = |unit: &str| match unit.trim().to_lowercase().as_str() {
-        "" | "%" | "s" | "rps" | "qps" | "ops" | "req" | "reqps" | "requests" => Some(1.0),
-        "ms" => Some(1e-3),
-        "µs" | "μs" | "us" => Some(1e-6),
-        "ns" => Some(1e-9),
-        "min" | "mins" => Some(60.0),
-        "rpm" | "opm" | "cpm" => Some(1.0 / 60.0),
-        other => match other.rsplit_once('/')?.1 {
-            "s" | "sec" => Some(1.0),
-            "m" | "min" => Some(1.0 / 60.0),
-            "h" | "hour" => Some(1.0 / 3600.0),
-            _ => None,
-        },
-    };
-    let scaled = [("K", 1e3), ("k", 1e3), ("Mil", 1e6), ("M", 1e6), ("Bil", 1e9), ("B", 1e9)]
-        .into_iter()
-        .find_map(|(prefix, scale)| {
-            let rest = unit.strip_prefix(prefix).filter(|rest| !rest.starts_with(char::is_alphabetic))?;
-            Some(scale * plain(rest)?)
-        });
-    scaled.or_else(|| plain(unit))
+fn unit_of(cell: &str) -> Option<Unit> {
+    let unit = split(cell).1;
+    units::parse(unit, cell[..cell.len() - unit.len()].ends_with(char::is_whitespace))
 }
 
-pub(crate) fn parse(cell: &str, decimal: Decimal) -> Option<f64> {
-    let (digits, unit) = split(cell);
+fn parse(cell: &str, decimal: Decimal) -> Option<f64> {
+    Some(without_unit(split(cell).0, decimal)? * unit_of(cell)?.factor).filter(|number| number.is_finite())
+}
+
+fn without_unit(digits: &str, decimal: Decimal) -> Option<f64> {
+    if let (Decimal::Point, Ok(number)) = (decimal, digits.parse()) {
+        return Some(number);
+    }
     let (mark, grouping) = if decimal == Decimal::Comma { (',', '.') } else { ('.', ',') };
     let (whole, fraction) = digits.split_once(mark).unwrap_or((digits, ""));
     let mut groups =
@@ -64,16 +51,28 @@ pub(crate) fn parse(cell: &str, decimal: Decimal) -> Option<f64> {
         return None;
     }
     let point = if fraction.is_empty() { "" } else { "." };
-    let number: f64 = format!("{first}{}{point}{fraction}", rest.concat()).parse().ok()?;
-    Some(number * factor(unit)?).filter(|number| number.is_finite())
+    format!("{first}{}{point}{fraction}", rest.concat()).parse().ok()
 }
 
 pub(crate) fn is_number(cell: &str) -> bool {
     parse(cell, Decimal::Point).or_else(|| parse(cell, Decimal::Comma)).is_some()
 }
 
+/// Also true of a number with an unknown unit, so that its column is reported rather than passed over.
+pub(crate) fn looks_numeric(cell: &str) -> bool {
+    let (digits, unit) = split(cell);
+    // `2xx` and `1a` are names.
+    let has_unit = || {
+        unit.chars().all(|mark| mark.is_alphabetic() || mark == '/')
+            && cell.contains(['/', '.'])
+            && digits.parse::<f64>().is_ok()
+    };
+    is_number(cell)
+        || (cell.starts_with(char::is_numeric) && !cell.contains(':') && (cell.contains(' ') || has_unit()))
+}
+
 /// The decimal mark that a column uses. `separator` is the one between cells.
-pub(crate) fn decimal_of<'a>(cells: impl Iterator<Item = &'a str>, separator: u8) -> anyhow::Result<Decimal> {
+fn decimal_of<'a>(cells: impl Iterator<Item = &'a str>, separator: u8) -> anyhow::Result<Decimal> {
     let (mut ambiguous, mut has_plain) = (None, false);
     for cell in cells {
         let whole = split(cell).0.split(['.', ',']).next().unwrap_or_default().trim_start_matches('-');
@@ -100,8 +99,45 @@ pub(crate) fn decimal_of<'a>(cells: impl Iterator<Item = &'a str>, separator: u8
     }
 }
 
-pub(crate) fn read(cell: &str, decimal: Decimal) -> anyhow::Result<Option<f64>> {
-    (!is_gap(cell))
-        .then(|| parse(cell, decimal).with_context(|| format!("{cell:?} is not a number")))
-        .transpose()
+/// Reads the cells of one series, which must all measure the same thing.
+pub(crate) struct Numbers {
+    decimal: Decimal,
+    /// `1.2B` is a billion only beside such as `900M`.
+    has_multipliers: bool,
+    first_unit: Option<(Quantity, String)>,
+}
+
+impl Numbers {
+    pub fn of<'a>(
+        mut cells: impl Iterator<Item = &'a str> + Clone,
+        decimal: Option<Decimal>,
+        separator: u8,
+    ) -> anyhow::Result<Self> {
+        let decimal = decimal.map_or_else(|| decimal_of(cells.clone(), separator), Ok)?;
+        let has_multipliers = cells.any(|cell| cell.ends_with(['k', 'K', 'M']));
+        Ok(Self { decimal, has_multipliers, first_unit: None })
+    }
+
+    /// None for a gap.
+    pub fn read(&mut self, cell: &str) -> anyhow::Result<Option<f64>> {
+        if is_gap(cell) {
+            return Ok(None);
+        }
+        let (digits, symbol) = split(cell);
+        let Some(number) = without_unit(digits, self.decimal) else { bail!("{cell:?} is not a number") };
+        let is_billions = symbol == "B" && self.has_multipliers;
+        let Some(unit) = (if is_billions { units::parse(symbol, false) } else { unit_of(cell) }) else {
+            bail!("{cell:?} has the unit {symbol:?}, which is not understood: export plain numbers")
+        };
+        ensure!(
+            symbol != "B" || is_billions || unit.quantity.is_some(),
+            "{cell:?} may be bytes or billions: export plain numbers"
+        );
+        if let Some(quantity) = unit.quantity {
+            let (first, example) = self.first_unit.get_or_insert_with(|| (quantity, cell.to_owned()));
+            ensure!(*first == quantity, "{cell:?} and {example:?} do not measure the same thing");
+        }
+        ensure!((number * unit.factor).is_finite(), "{cell:?} is not a number");
+        Ok(Some(number * unit.factor))
+    }
 }

@@ -7,8 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::Values;
 
-const DAY: i64 = 86_400;
-const MAX_STEPS: i64 = 2_200_000;
+pub(crate) const DAY: i64 = 86_400;
+pub(crate) const MAX_STEPS: i64 = 2_200_000;
 /// A series finer than a minute and longer than this is averaged to minutes.
 const MAX_FINE_SPAN: i64 = 6 * 3_600;
 
@@ -18,6 +18,8 @@ pub struct Series {
     /// Whole seconds that divide a day.
     pub step: Duration,
     pub values: Vec<Option<f64>>,
+    /// What was skipped or assumed in reading it, for the user to see.
+    pub notes: Vec<String>,
 }
 
 impl Series {
@@ -36,6 +38,7 @@ impl Series {
                  or --values rate if it is one already"
             ),
             None | Some(Values::Rate) => {}
+            Some(Values::Log) => bail!("series {name:?} is not from a log, so --values log does not apply"),
             Some(Values::Count) => {
                 let step = usual_step(&points);
                 points.iter_mut().for_each(|(_, value)| *value /= step);
@@ -83,7 +86,12 @@ impl Series {
             start: Timestamp::from_second(start)?,
             step: Duration::from_secs(step as u64),
             values,
+            notes: Vec::new(),
         })
+    }
+
+    pub fn print_notes(&self) {
+        self.notes.iter().for_each(|note| eprintln!("Note: {note}"));
     }
 
     pub fn time(&self, index: usize) -> Timestamp {
@@ -114,7 +122,8 @@ fn ordered(name: &str, mut points: Vec<(Timestamp, f64)>) -> anyhow::Result<Vec<
     points.dedup();
     if let Some([(time, one), (_, other)]) = points.array_windows().find(|[a, b]| a.0 == b.0) {
         bail!(
-            "series {name:?} is both {one} and {other} at {time}: export one series, with its times in full"
+            "series {name:?} is both {one} and {other} at {time}: export one series, with its times in full, \
+             or give --values log if each row is a request"
         );
     }
     ensure!(points.len() >= 2, "series {name:?} holds {} points, and at least 2 are needed", points.len());

@@ -1,9 +1,13 @@
-//! Times as exports and spreadsheets write them.
+//! Times as exports, logs and spreadsheets write them.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
+use std::ops::Range;
 
 use anyhow::{Context, bail};
 use jiff::civil::{Date, DateTime, Time};
+use jiff::fmt::strtime;
+use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
@@ -13,8 +17,11 @@ const MONTHS: [&str; 12] =
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 const WEEKDAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 const SPREADSHEET_EPOCH: DateTime = DateTime::constant(1899, 12, 30, 0, 0, 0, 0);
+pub(crate) const SPREADSHEET_DAYS: Range<f64> = 30_000.0..80_000.0;
+const YEARS: Range<i16> = 1970..2200;
 
-enum Moment {
+#[derive(Clone, Copy)]
+pub(crate) enum Moment {
     Exact(Timestamp),
     Local(DateTime),
 }
@@ -23,14 +30,24 @@ pub(crate) fn is_time(cell: &str) -> bool {
     [DateOrder::Dmy, DateOrder::Mdy].into_iter().any(|order| parse(cell, order).is_some())
 }
 
+/// Since 1970. None also in the hour that comes twice, where a cell alone does not tell.
+pub(crate) fn milliseconds(cell: &str, order: DateOrder, zone: &TimeZone) -> Option<i64> {
+    match parse(cell, order)? {
+        Moment::Exact(time) => Some(time.as_millisecond()),
+        Moment::Local(local) => {
+            let time = zone.to_ambiguous_timestamp(local);
+            (!time.is_ambiguous()).then(|| time.earlier().ok())?.map(Timestamp::as_millisecond)
+        }
+    }
+}
+
 /// Each cell comes with its line. Times with no zone are in `zone`.
 pub(crate) fn read(
-    cells: &[(u64, &str)],
-    order: Option<DateOrder>,
+    cells: &[(u64, Cow<str>)],
+    order: DateOrder,
     zone: &TimeZone,
 ) -> anyhow::Result<Vec<Timestamp>> {
-    let order = order.map_or_else(|| order_of(cells), Ok)?;
-    let moment = |&(line, cell): &(u64, &str)| {
+    let moment = |(line, cell): &(u64, Cow<str>)| {
         parse(cell, order).with_context(|| format!("line {line}: {cell:?} is not a time"))
     };
     let moments = cells.iter().map(moment).collect::<anyhow::Result<Vec<_>>>()?;
@@ -39,7 +56,7 @@ pub(crate) fn read(
 
     // When the clocks go back an hour comes twice, and only the order of the rows tells which is which.
     let mut seen = HashSet::new();
-    let resolve = |(moment, (line, cell)): (Moment, &(u64, &str))| match moment {
+    let resolve = |(moment, (line, cell)): (Moment, &(u64, Cow<str>))| match moment {
         Moment::Exact(time) => Ok(time),
         Moment::Local(local) => {
             let twice = zone.to_ambiguous_timestamp(local);
@@ -55,11 +72,9 @@ pub(crate) fn read(
     moments.into_iter().zip(cells).map(resolve).collect()
 }
 
-fn order_of(cells: &[(u64, &str)]) -> anyhow::Result<DateOrder> {
+pub(crate) fn order_of<'a>(cells: impl Iterator<Item = (u64, &'a str)>) -> anyhow::Result<DateOrder> {
     let mut ambiguous = None;
-    for &(line, cell) in
-        cells.iter().filter(|(_, cell)| !cell.bytes().take(4).all(|byte| byte.is_ascii_digit()))
-    {
+    for (line, cell) in cells.filter(|(_, cell)| !cell.bytes().take(4).all(|byte| byte.is_ascii_digit())) {
         if matches!(
             cell.as_bytes(),
             [_, _, b'-', _, _, b'-', _, _] | [_, _, b'-', _, _, b'-', _, _, b' ' | b'T', ..]
@@ -84,7 +99,13 @@ fn order_of(cells: &[(u64, &str)]) -> anyhow::Result<DateOrder> {
     }
 }
 
-fn parse(cell: &str, order: DateOrder) -> Option<Moment> {
+pub(crate) fn parse(cell: &str, order: DateOrder) -> Option<Moment> {
+    if let Ok(number) = cell.parse() {
+        return counted(number);
+    }
+    if let Some(moment) = logged(cell) {
+        return Some(moment);
+    }
     if let Ok(number) = cell.replace(',', ".").parse() {
         return counted(number);
     }
@@ -101,9 +122,30 @@ fn parse(cell: &str, order: DateOrder) -> Option<Moment> {
     }
 }
 
+/// The forms that logs have by the million: ISO 8601, and the `13/Jan/2025:09:00:00 +0100` of access logs.
+pub(crate) fn logged(cell: &str) -> Option<Moment> {
+    let (local, offset) = match cell.as_bytes() {
+        [_, _, _, _, b'-', _, _, b'-', _, _, _, _, _, b':', .., b'0'..=b'9' | b'Z'] => {
+            let pieces = Pieces::parse(cell).ok()?;
+            (pieces.date().to_datetime(pieces.time()?), pieces.to_numeric_offset())
+        }
+        [_, _, b'/', _, _, _, b'/', _, _, _, _, b':', clock @ ..] => {
+            let format =
+                if clock.contains(&b' ') { "%d/%b/%Y:%H:%M:%S%.f %z" } else { "%d/%b/%Y:%H:%M:%S%.f" };
+            let parsed = strtime::parse(format, cell).ok()?;
+            (parsed.to_datetime().ok()?, parsed.offset())
+        }
+        _ => return None,
+    };
+    match offset {
+        Some(offset) => offset.to_timestamp(local).ok().map(Moment::Exact),
+        None => YEARS.contains(&local.year()).then_some(Moment::Local(local)),
+    }
+}
+
 /// Since 1970 in seconds or finer, told apart by size, or a spreadsheet's days.
 fn counted(number: f64) -> Option<Moment> {
-    if (30_000.0..80_000.0).contains(&number) {
+    if SPREADSHEET_DAYS.contains(&number) {
         return Some(Moment::Local(
             SPREADSHEET_EPOCH + SignedDuration::from_secs((number * 86_400.0).round() as i64),
         ));
@@ -142,7 +184,7 @@ fn written_date(cell: &str, order: DateOrder) -> Option<(Date, String)> {
     let year = year + [2000, 1900, 0][usize::from(year >= 70) + usize::from(year >= 100)];
     let date = Date::new(year, month.try_into().ok()?, day.try_into().ok()?)
         .ok()
-        .filter(|_| (1970..2200).contains(&year))?;
+        .filter(|_| YEARS.contains(&year))?;
     Some((date, cell[clock_at..].split_whitespace().collect()))
 }
 

@@ -1,0 +1,83 @@
+//! The fields of one line of JSON, without building the object.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+const MAX_DEPTH: usize = 4;
+
+/// Gives `take` each field's name, such as `request.method`, and its text. It passes over a field, and all
+/// inside it, unless `wants` holds of its name. Returns false if the line is not an object, when some fields may have
+/// been given already.
+pub(crate) fn for_each_field(
+    line: &str,
+    wants: &dyn Fn(&str) -> bool,
+    take: &mut dyn FnMut(&str, &str),
+) -> bool {
+    // A container's runtime may put its own time or name in front.
+    let Some(start) = line.find('{') else { return false };
+    let mut read = |object: &str| Fields { parent: "", depth: 0, wants, take }.read(object).is_ok();
+    // nginx writes `\x22` unless it is told `escape=json`.
+    read(&line[start..]) || (line.contains("\\x") && read(&line[start..].replace("\\x", "\\u00")))
+}
+
+struct Fields<'a> {
+    parent: &'a str,
+    depth: usize,
+    wants: &'a dyn Fn(&str) -> bool,
+    take: &'a mut dyn FnMut(&str, &str),
+}
+
+impl Fields<'_> {
+    fn read(self, object: &str) -> serde_json::Result<()> {
+        let mut reader = serde_json::Deserializer::from_str(object);
+        reader.deserialize_map(self)?;
+        reader.end()
+    }
+}
+
+impl<'de> Visitor<'de> for Fields<'_> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<(), M::Error> {
+        let mut path = String::new();
+        while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
+            let key = text_of(key);
+            let mut name = &*key;
+            if self.depth > 0 {
+                path.clear();
+                path.extend([self.parent, ".", name]);
+                name = &path;
+            }
+            if !(self.wants)(name) {
+                continue;
+            }
+            if !value.get().starts_with('{') {
+                (self.take)(name, &text_of(value));
+            } else if self.depth < MAX_DEPTH {
+                let inner =
+                    Fields { parent: name, depth: self.depth + 1, wants: self.wants, take: self.take };
+                inner.read(value.get()).map_err(serde::de::Error::custom)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn text_of(value: &RawValue) -> Cow<'_, str> {
+    match value.get().strip_prefix('"').and_then(|text| text.strip_suffix('"')) {
+        // Half of a surrogate pair stays as it was written.
+        Some(text) if text.contains('\\') => {
+            serde_json::from_str(value.get()).map_or(text.into(), Cow::Owned)
+        }
+        Some(text) => text.into(),
+        None if value.get() == "null" => "".into(),
+        None => value.get().into(),
+    }
+}
