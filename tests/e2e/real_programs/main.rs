@@ -10,6 +10,7 @@ mod deployment;
 mod gateways;
 mod history;
 mod kubernetes;
+mod logs;
 mod prometheus;
 mod proxy;
 mod redis;
@@ -41,6 +42,7 @@ fn main() {
         history::trials(),
         kubernetes::trials(),
         prometheus::trials(),
+        logs::trials(),
         proxy::trials(),
         redis::trials(),
         rollout::trials(),
