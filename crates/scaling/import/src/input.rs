@@ -64,7 +64,7 @@ impl<'a> Input<'a> {
         self,
         mut take: impl FnMut(u64, &str) -> anyhow::Result<()>,
     ) -> anyhow::Result<bool> {
-        let end = if self.head.contains(&b'\r') && !self.head.contains(&b'\n') { b'\r' } else { b'\n' };
+        let end = line_end(&self.head);
         let mut reader = BufReader::with_capacity(BUFFER_BYTES, Cursor::new(self.head).chain(self.rest));
         let mut line = Vec::new();
         for number in 1.. {
@@ -84,6 +84,13 @@ impl<'a> Input<'a> {
         }
         Ok(self.is_cut_off.get())
     }
+}
+
+/// Spreadsheets on the Mac end lines with a carriage return alone, and keep line feeds for inside a cell.
+pub(crate) fn line_end(text: &[u8]) -> u8 {
+    let start = &text[..text.len().min(BUFFER_BYTES)];
+    let count = |end: u8| start.iter().filter(|&&byte| byte == end).count();
+    if count(b'\r') > 2 * count(b'\n') + 1 { b'\r' } else { b'\n' }
 }
 
 /// The strict check is several times as fast as the lossy one.

@@ -5,11 +5,13 @@ use std::collections::HashMap;
 use alse_net::promql::Series;
 use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::Column;
 use crate::cloudwatch::{self, Datapoint, Message, MetricData};
 
 const NOT_KNOWN: &str = "not a Prometheus or CloudWatch export, nor JSON lines with a time in each";
+const MAX_PAGES: usize = 10_000;
 /// The first key that says what an answer is comes within this many bytes.
 const KEY_WITHIN: usize = 4_096;
 
@@ -51,11 +53,7 @@ pub(crate) fn is_answer(head: &str) -> bool {
 
 /// Series with no points are left out.
 pub(crate) fn read(text: &str) -> anyhow::Result<Vec<Column>> {
-    let pages: serde_json::Result<Vec<Page>> = match text.trim_start().starts_with('[') {
-        true => serde_json::from_str(text),
-        false => serde_json::Deserializer::from_str(text).into_iter().collect(),
-    };
-    let pages = pages.context(NOT_KNOWN)?;
+    let pages = pages(text)?;
     let mut notes = Vec::new();
     if pages.last().is_some_and(|page| page.next_token.as_ref().is_some_and(|token| !token.is_empty())) {
         notes.push("The export ends with a NextToken, so pages are missing from it.".to_owned());
@@ -89,6 +87,20 @@ pub(crate) fn read(text: &str) -> anyhow::Result<Vec<Column>> {
     notes.truncate(cloudwatch::MAX_NOTES);
     columns.iter_mut().for_each(|column| column.notes.extend_from_slice(&notes));
     Ok(columns)
+}
+
+fn pages(text: &str) -> anyhow::Result<Vec<Page>> {
+    let check = |count: usize| {
+        ensure!(count <= MAX_PAGES, "it holds over {MAX_PAGES} objects, and is {NOT_KNOWN}");
+        Ok(())
+    };
+    if text.trim_start().starts_with('[') {
+        check(serde_json::from_str::<Vec<IgnoredAny>>(text).context(NOT_KNOWN)?.len())?;
+        return serde_json::from_str(text).context(NOT_KNOWN);
+    }
+    let pages = serde_json::Deserializer::from_str(text).into_iter().take(MAX_PAGES + 1);
+    let pages: Vec<Page> = pages.collect::<Result<_, _>>().context(NOT_KNOWN)?;
+    check(pages.len()).map(|()| pages)
 }
 
 /// In the order in which each key first comes, which is the order that `--column` counts in.

@@ -7,6 +7,8 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 const MAX_DEPTH: usize = 4;
+/// A longer key is data, and would be copied into the name of each field inside it.
+const MAX_KEY_BYTES: usize = 256;
 
 /// Gives `take` each field's name, such as `request.method`, and its text. It passes over a field, and all
 /// inside it, unless `wants` holds of its name. Returns false if the line is not an object, when some fields may have
@@ -55,7 +57,7 @@ impl<'de> Visitor<'de> for Fields<'_> {
                 path.extend([self.parent, ".", name]);
                 name = &path;
             }
-            if !(self.wants)(name) {
+            if key.len() > MAX_KEY_BYTES || !(self.wants)(name) {
                 continue;
             }
             if !value.get().starts_with('{') {

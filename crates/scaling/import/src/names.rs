@@ -59,7 +59,9 @@ impl Name {
     }
 
     pub fn is_tokens(&self) -> bool {
-        self.has("token tokens") || self.is("inputlength outputlength")
+        self.has("token tokens")
+            || self.words.concat().ends_with("tokens")
+            || self.is("inputlength outputlength")
     }
 
     pub fn is_status(&self) -> bool {

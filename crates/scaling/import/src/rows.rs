@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Context, bail, ensure};
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
-use crate::input::MAX_ROW_BYTES;
+use crate::input::{MAX_ROW_BYTES, line_end};
 
 pub(crate) const SEPARATORS: [u8; 5] = *b"\t;|, ";
 /// As many as a spreadsheet has.
@@ -13,6 +13,8 @@ const MAX_COLUMNS: usize = 16_384;
 const MAX_ROWS: usize = 6_000_000;
 /// Counted as if every row were as wide as the widest, since that is the work of reading them.
 const MAX_CELLS: usize = 100_000_000;
+/// A default that is copied into every row can make the cells larger than the file.
+const MAX_TEXT_BYTES: usize = 256 << 20;
 
 /// Splits one row at a time, in buffers that do not grow.
 pub(crate) struct Splitter {
@@ -81,7 +83,8 @@ impl Rows {
     /// The first `count` rows that are not empty.
     pub fn split(mut text: &str, separator: u8, count: usize) -> anyhow::Result<Self> {
         let (mut rows, mut splitter, mut line) = (Self::default(), Splitter::new(separator), 1);
-        let breaks = |text: &str| text.bytes().filter(|&byte| byte == b'\n').count() as u64;
+        let end = line_end(text.as_bytes());
+        let breaks = |text: &str| text.bytes().filter(|&byte| byte == end).count() as u64;
         while rows.rows.len() < count {
             let row = text.trim_start_matches(['\r', '\n']);
             if row.is_empty() {
@@ -104,8 +107,8 @@ impl Rows {
         self.bounds.push(self.text.len() as u32);
         for cell in cells {
             self.text.push_str(cell);
-            self.bounds
-                .push(u32::try_from(self.text.len()).context("its cells are over the limit of 4 GiB")?);
+            ensure!(self.text.len() <= MAX_TEXT_BYTES, "line {line} is past the limit of 256 MiB of cells");
+            self.bounds.push(self.text.len() as u32);
         }
         self.width = self.width.max(self.bounds.len() - first - 1);
         ensure!(

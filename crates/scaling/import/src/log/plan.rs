@@ -275,7 +275,8 @@ impl<'a> Candidate<'a> {
 
     fn clock(&self, source: &Source, zone: &TimeZone, notes: &mut Vec<String>) -> anyhow::Result<Clock> {
         let table = &self.table;
-        if !is_relative(table) {
+        let is_trace = matches!(self.maker, Some("BurstGPT" | "Mooncake"));
+        if !(is_relative(table) || (is_trace && table.is_mostly(table.time_column, is_small_number))) {
             let cells = table.rows.iter().map(|row| (row.line, row.cell(table.time_column)));
             let order = source.date_order.map_or_else(|| times::order_of(cells), Ok)?;
             return Ok(Clock::dated(order, zone));

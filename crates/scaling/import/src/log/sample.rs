@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use super::access;
+use crate::input::line_end;
 use crate::names::Name;
 use crate::rows::{NamedRows, Row, Rows, SEPARATORS};
 use crate::table::Table;
@@ -39,7 +40,8 @@ impl Sample {
 
     pub fn access(head: &str) -> Option<Self> {
         Self::of_lines(head, Form::Access, |line, take| {
-            access::has_request_line(line) && access::for_each_field(line, true, take)
+            (access::has_request_line(line) || line.contains(" HTTP/"))
+                && access::for_each_field(line, true, take)
         })
     }
 
@@ -50,7 +52,7 @@ impl Sample {
         read: impl Fn(&str, &mut dyn FnMut(&str, &str)) -> bool,
     ) -> Option<Self> {
         let (mut named, mut lines, mut rows) = (NamedRows::default(), 0, 0);
-        let numbered = (1..).zip(head.split(if head.contains('\n') { '\n' } else { '\r' }));
+        let numbered = (1..).zip(head.split(char::from(line_end(head.as_bytes()))));
         for (number, line) in numbered.filter(|(_, line)| !line.trim().is_empty()).take(SAMPLE_ROWS) {
             lines += 1;
             if read(line, &mut |_, _| {}) {

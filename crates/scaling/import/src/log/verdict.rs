@@ -65,11 +65,13 @@ fn judge_even(fields: &Fields, step_ms: i64) -> Verdict {
     let &Fields { request_parts: parts, has_tokens, has_measure, has_unknown, .. } = fields;
     let (is_under_a_second, is_fast) = (2 * step_ms <= SECOND_MS, step_ms < TABLE_STEP_MS);
     let is_plain_log = parts >= 1 && !has_unknown;
+    // At a row a second, the sum of the tokens is their rate.
+    let has_unclear_tokens = has_tokens && step_ms != SECOND_MS;
     if (is_under_a_second && (has_tokens || is_plain_log))
         || (is_fast && (parts >= 4 || (is_plain_log && (parts >= 3 || !has_measure))))
     {
         Verdict::Log
-    } else if parts >= 2 || (is_plain_log && is_fast) {
+    } else if parts >= 2 || (is_fast && (is_plain_log || has_unclear_tokens)) {
         Verdict::Unsure("its fields are those of a request, though its rows are evenly spaced")
     } else if is_under_a_second && step_ms > 0 {
         Verdict::Unsure("it has several rows a second")

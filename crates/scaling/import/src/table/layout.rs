@@ -40,7 +40,7 @@ pub(super) fn separator(text: &str) -> anyhow::Result<u8> {
     counts.into_iter().try_for_each(|count| count.map(drop))?;
     bail!(
         "the export holds no points: expected rows with a time and a number, such as 2025-01-06 09:00,120, \
-         or a log with a time on each line and --values log"
+         or an access log or JSON lines"
     )
 }
 

@@ -10,11 +10,14 @@ use anyhow::{Context, ensure};
 use jiff::{Timestamp, tz::TimeZone};
 
 pub(crate) use self::layout::Table;
+use crate::input::MAX_ROW_BYTES;
 use crate::numbers::{self, Numbers};
 use crate::rows::{NamedRows, Row, Rows};
 use crate::{Column, Export, Source, json_lines, times};
 
 const MAX_SERIES: usize = 1_000;
+/// Each series keeps its tags, and nobody would choose one by a longer tag.
+const MAX_TAG_BYTES: usize = 1_000;
 /// Headers of a column that names each row's series, in the long form.
 const SERIES_HEADERS: [&str; 3] = ["series", "metric", "name"];
 
@@ -32,6 +35,7 @@ pub(crate) fn read(text: &str, source: &Source, zone: &TimeZone) -> anyhow::Resu
 pub(crate) fn read_json_lines(text: &str, source: &Source, zone: &TimeZone) -> anyhow::Result<Export> {
     let mut rows = NamedRows::default();
     for (line, text) in (1..).zip(text.lines()).filter(|(_, text)| !text.trim().is_empty()) {
+        ensure!(text.len() <= MAX_ROW_BYTES, "line {line} is over the limit of 4 MiB");
         let is_object = json_lines::for_each_field(text, &|_| true, &mut |name, cell| rows.set(name, cell));
         ensure!(is_object, "line {line} is not a JSON object");
         rows.end_row(line)?;
@@ -81,7 +85,12 @@ fn export(mut table: Table, source: &Source, zone: &TimeZone) -> anyhow::Result<
         let group =
             format!("{} {}", series_column.map_or("", |column| rows[0].cell(column)), named.join(","));
         let is_constant = |&&column: &&usize| rows.iter().all(|row| row.cell(column) == rows[0].cell(column));
-        let tags: Vec<_> = tag_columns.iter().filter(is_constant).map(tag).collect();
+        let tags: Vec<_> = tag_columns
+            .iter()
+            .filter(is_constant)
+            .map(tag)
+            .filter(|(name, value)| name.len() + value.len() <= MAX_TAG_BYTES)
+            .collect();
         for &column in &value_columns {
             let name = match group.trim() {
                 "" => table.name(column),

@@ -57,8 +57,9 @@ fn assert_adds(amount: i64, flags: &[&str], input: impl AsRef<[u8]>) -> Series {
 
 #[test]
 fn access_logs_are_counted_whatever_surrounds_the_usual_fields() {
-    let rows: [Row; 9] = [
+    let rows: [Row; 10] = [
         common,
+        |time| common(time).replace('"', "\t"),
         |time| {
             common(time)
                 + r#" "https://a.example/" "Mozilla/5.0 (KHTML, like Gecko) \"x\"" 0.004 0.003, 0.001 [up-80]"#
@@ -85,7 +86,7 @@ fn access_logs_are_counted_whatever_surrounds_the_usual_fields() {
     for row in rows {
         assert_adds(1, &[], log("", row));
     }
-    assert_adds(50, &["--column", "bytes"], log("", rows[1]));
+    assert_adds(50, &["--column", "bytes"], log("", rows[2]));
     let mixed = log("", |time| format!("{}\n{}", common(time), common(time).replace("GET", "PUT")));
     assert_adds(1, &["--column", "method=PUT"], &mixed);
     assert_refused(&["--column", "method=HEAD"], &mixed, &["no request", "HEAD"]);
@@ -178,6 +179,11 @@ fn llm_traces_are_counted_or_have_their_tokens_summed() {
         format!("{},400,30", local(time, "%F %T%.7f"))
     });
     assert_noted(&assert_adds(1, &[], &azure), "GeneratedTokens");
+    assert_adds(
+        430,
+        &["--column", "ContextTokens+GeneratedTokens"],
+        azure.to_lowercase().replace('\n', "\r"),
+    );
     assert_adds(430, &["--column", "ContextTokens+GeneratedTokens"], &azure);
     assert_refused(
         &["--column", "GeneratedTokens"],
@@ -189,7 +195,7 @@ fn llm_traces_are_counted_or_have_their_tokens_summed() {
     let header = "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n";
     let second = |time: Timestamp| 36_000 + time.duration_since(at(0)).as_secs();
     let burst =
-        log(header, |time| format!("{0},GPT-4,5,2,7,API log\n{0},ChatGPT,1,1,2,API log", second(time)));
+        log(header, |time| format!("{0}.0,GPT-4,5,2,7,API log\n{0}.0,ChatGPT,1,1,2,API log", second(time)));
     let series = read(&["--column", "Model=GPT-4,Total tokens"], &burst);
     assert_eq!(local(series.start, "%a %R"), "Mon 10:00");
     assert_eq!(totals(&series), (0..MINUTES).map(|minute| 7 * count_in(minute)).collect::<Vec<_>>());
@@ -325,6 +331,8 @@ fn what_may_be_a_log_or_a_table_is_settled_by_a_flag() {
         assert_adds(1, &["--values", "log"], &unsure);
         assert!(read(&["--values", "rate"], &unsure).values.iter().flatten().all(|&value| value == 7.0));
     }
+    let paced: String = (0..50).map(|row| format!("{},7\n", at(2 * row))).collect();
+    assert_refused(&[], format!("time,tokens\n{paced}"), &["evenly spaced", "--values log"]);
     let busy: String = (0..900).map(|row| format!("{},7\n", at(row / 3))).collect();
     assert_refused(&[], busy, &["share a time", "--values log"]);
     assert_adds(1, &[], log("time\n", |time| time.to_string()));

@@ -134,6 +134,7 @@ fn input_past_a_limit_is_refused_without_reading_it_all() {
         table("time,rps", |time| format!("{time},1")).repeat(2) + &",".repeat(20_000),
         &["line 63", "cells"],
     );
+    assert_refused(&[], "{}".repeat(20_000), &["10000 objects"]);
     let log = "::1 - - [13/Jan/2025:08:00:00 +0000] \"GET / HTTP/1.1\" 200 1\n";
     for (start, limit) in [("", "64 MiB"), (log, "4 MiB")] {
         let error = try_read(&[], start.as_bytes().chain(io::repeat(b'x'))).err().unwrap();
