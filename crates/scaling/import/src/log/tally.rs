@@ -82,7 +82,9 @@ impl Tally {
 
         // The log starts and ends inside a step. Such a step counts only if it lacks less than one row.
         let is_whole = |minute: Minute, unseen: u8| {
-            step == 60 && resolution < 60 && u64::from(unseen) * u64::from(minute.rows) <= 60
+            step == 60
+                && resolution < 60
+                && u64::from(unseen) * u64::from(minute.rows) <= u64::from(60 - unseen)
         };
         let start = first.div_euclid(step) + i64::from(!is_whole(head, head.first));
         let end = last.div_euclid(step) - i64::from(!is_whole(tail, 59 - tail.last));

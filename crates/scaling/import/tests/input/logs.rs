@@ -262,7 +262,9 @@ fn junk_and_wild_dates_are_left_out_with_a_note() {
 fn steps_that_the_log_covers_only_in_part_are_left_out() {
     let steady =
         |seconds: std::ops::Range<i64>| seconds.map(|second| common(at(second)) + "\n").collect::<String>();
-    for (seconds, start, step, len) in [(45..1_930, 60, 60, 31), (7..403, 10, 10, 39), (0..20, 1, 1, 18)] {
+    for (seconds, start, step, len) in
+        [(45..1_930, 60, 60, 31), (59..1_921, 60, 60, 31), (7..403, 10, 10, 39), (0..20, 1, 1, 18)]
+    {
         let series = read(&[], steady(seconds));
         assert_eq!(
             (series.start, series.step.as_secs(), series.values),
