@@ -200,7 +200,7 @@ fn every_command_that_reads_history_reads_a_log() {
     fs::write(&history, log).unwrap();
     let check = |column: &str| {
         let service = format!(
-            "[service.web]\ntarget.latency = '200ms'\ngates.urls = ['http://127.0.0.1:9901']\n\
+            "[service.web]\ntarget.latency = '200ms'\ngates.urls = ['http://127.0.0.1:9901']\ngates.count = 'gates'\n\
              history = {{ file = '{}', values = 'log', column = '{column}' }}",
             history.path().display()
         );

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 const MAX_DEPTH: usize = 4;
@@ -49,7 +49,7 @@ impl<'de> Visitor<'de> for Fields<'_> {
 
     fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<(), M::Error> {
         let mut path = String::new();
-        while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
+        while let Some(key) = map.next_key::<&RawValue>()? {
             let key = text_of(key);
             let mut name = &*key;
             if self.depth > 0 {
@@ -58,8 +58,10 @@ impl<'de> Visitor<'de> for Fields<'_> {
                 name = &path;
             }
             if key.len() > MAX_KEY_BYTES || !(self.wants)(name) {
+                map.next_value::<IgnoredAny>()?;
                 continue;
             }
+            let value: &RawValue = map.next_value()?;
             if !value.get().starts_with('{') {
                 (self.take)(name, &text_of(value));
             } else if self.depth < MAX_DEPTH {
@@ -75,7 +77,7 @@ impl<'de> Visitor<'de> for Fields<'_> {
 fn text_of(value: &RawValue) -> Cow<'_, str> {
     match value.get().strip_prefix('"').and_then(|text| text.strip_suffix('"')) {
         // Half of a surrogate pair stays as it was written.
-        Some(text) if text.contains('\\') => {
+        Some(text) if text.bytes().any(|byte| byte == b'\\') => {
             serde_json::from_str(value.get()).map_or(text.into(), Cow::Owned)
         }
         Some(text) => text.into(),

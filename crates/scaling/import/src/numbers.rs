@@ -120,6 +120,11 @@ impl Numbers {
 
     /// None for a gap.
     pub fn read(&mut self, cell: &str) -> anyhow::Result<Option<f64>> {
+        if let (Decimal::Point, Ok(number)) = (self.decimal, cell.parse::<f64>())
+            && number.is_finite()
+        {
+            return Ok(Some(number));
+        }
         if is_gap(cell) {
             return Ok(None);
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::ensure;
 use jiff::civil::DateTime;
-use jiff::tz::{AmbiguousOffset, TimeZone};
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 
 use crate::DateOrder;
 use crate::times::{self, Moment};
@@ -27,13 +27,19 @@ pub(super) enum Clock {
 pub(super) struct Dated {
     order: DateOrder,
     zone: TimeZone,
-    /// Rows often share a time.
-    last: (String, Option<Moment>),
+    /// Most rows are in the minute of the row before, and some forms of date take microseconds to parse.
+    minute: Option<KnownMinute>,
     /// Of the last two rows, so that one wild date misleads nothing.
     recent: [Option<i64>; 2],
     skipped: u32,
     /// By the second at which the clocks go back.
     folds: BTreeMap<i64, Fold>,
+}
+
+struct KnownMinute {
+    /// The text before and after a time's seconds.
+    around: [String; 2],
+    start: i64,
 }
 
 /// An hour that comes twice.
@@ -55,8 +61,8 @@ pub(super) struct Unclear {
 
 impl Clock {
     pub fn dated(order: DateOrder, zone: &TimeZone) -> Self {
-        let (last, folds) = Default::default();
-        Self::Dated(Box::new(Dated { order, zone: zone.clone(), last, recent: [None; 2], skipped: 0, folds }))
+        let (zone, folds) = (zone.clone(), BTreeMap::new());
+        Self::Dated(Box::new(Dated { order, zone, minute: None, recent: [None; 2], skipped: 0, folds }))
     }
 
     /// None if `cell` is no time.
@@ -84,20 +90,14 @@ impl Clock {
 
 impl Dated {
     fn second(&mut self, cell: &str) -> anyhow::Result<Option<i64>> {
-        if self.last.0 != cell {
-            cell.clone_into(&mut self.last.0);
-            self.last.1 = times::parse(cell, self.order);
-        }
-        let second = match self.last.1 {
-            None => None,
-            Some(Moment::Exact(time)) => Some(time.as_second()),
-            Some(Moment::Local(local)) => {
-                let second = self.place(local);
-                self.skipped += u32::from(second.is_none());
-                ensure!(
-                    self.skipped <= MAX_SKIPPED_TIMES,
-                    "the clocks skip {cell:?}: give the file's zone with --timezone"
-                );
+        let second = match (&self.minute, seconds_in(cell)) {
+            (Some(minute), Some((around, within))) if minute.around == around => Some(minute.start + within),
+            (_, seconds) => {
+                let (second, is_certain) = self.parse(cell)?.unzip();
+                if let (Some(second), Some(true), Some((around, within))) = (second, is_certain, seconds) {
+                    self.minute =
+                        Some(KnownMinute { around: around.map(str::to_owned), start: second - within });
+                }
                 second
             }
         };
@@ -107,15 +107,33 @@ impl Dated {
         Ok(second)
     }
 
-    /// A time that comes twice is taken as the one nearer to the rows before it.
-    fn place(&mut self, local: DateTime) -> Option<i64> {
-        let (before, after) = match self.zone.to_ambiguous_timestamp(local).offset() {
-            AmbiguousOffset::Unambiguous { offset } => {
-                return Some(offset.to_timestamp(local).ok()?.as_second());
-            }
-            AmbiguousOffset::Gap { .. } => return None,
-            AmbiguousOffset::Fold { before, after } => (before, after),
+    /// The second, and whether the same text always means it.
+    fn parse(&mut self, cell: &str) -> anyhow::Result<Option<(i64, bool)>> {
+        let local = match times::parse(cell, self.order) {
+            None => return Ok(None),
+            Some(Moment::Exact(time)) => return Ok(Some((time.as_second(), true))),
+            Some(Moment::Local(local)) => local,
         };
+        Ok(match self.zone.to_ambiguous_timestamp(local).offset() {
+            AmbiguousOffset::Unambiguous { offset } => {
+                offset.to_timestamp(local).ok().map(|time| (time.as_second(), true))
+            }
+            AmbiguousOffset::Fold { before, after } => {
+                self.place(local, before, after).map(|second| (second, false))
+            }
+            AmbiguousOffset::Gap { .. } => {
+                self.skipped += 1;
+                ensure!(
+                    self.skipped <= MAX_SKIPPED_TIMES,
+                    "the clocks skip {cell:?}: give the file's zone with --timezone"
+                );
+                None
+            }
+        })
+    }
+
+    /// A time that comes twice is taken as the one nearer to the rows before it.
+    fn place(&mut self, local: DateTime, before: Offset, after: Offset) -> Option<i64> {
         let earlier = before.to_timestamp(local).ok()?;
         let passes = [earlier.as_second(), after.to_timestamp(local).ok()?.as_second()];
         let distances = passes.map(|pass| self.recent.iter().flatten().map(|row| (row - pass).abs()).min());
@@ -127,4 +145,15 @@ impl Dated {
         fold.strays += u64::from(distances[pass].is_some_and(|distance| 2 * distance > fold.seconds));
         Some(passes[pass])
     }
+}
+
+/// The text around the seconds of a time such as `09:00:12.5`, and the whole seconds.
+fn seconds_in(cell: &str) -> Option<([&str; 2], i64)> {
+    let is_clock = |text: &[u8; 6]| matches!(text, [b':', _, _, b':', b'0'..=b'5', b'0'..=b'9']);
+    let at = cell.as_bytes().array_windows().rposition(is_clock)? + 4;
+    let rest = &cell[at + 2..];
+    let after = rest
+        .strip_prefix(['.', ','])
+        .map_or(rest, |rest| rest.trim_start_matches(|digit: char| digit.is_ascii_digit()));
+    Some(([&cell[..at], after], cell[at..at + 2].parse().ok()?))
 }
