@@ -142,17 +142,21 @@ impl Source {
 
     pub fn parse(&self, reader: impl Read, zone: &TimeZone) -> anyhow::Result<Export> {
         let input = Input::open(reader)?;
-        let detected = log::detect(&input.head(), self, zone)?;
-        let text = match detected {
+        let (is_json_lines, note) = match log::detect(&input.head(), self, zone)? {
             Detected::Log(plan) => return log::read(input, *plan),
-            Detected::JsonTable => return table::read_json_lines(&input.into_text()?, self, zone),
-            Detected::Other => input.into_text()?,
+            Detected::Table { is_json_lines, note } => (is_json_lines, note),
         };
+        let text = input.into_text()?;
         ensure!(!text.trim_start().is_empty(), "it is empty");
-        if json::is_json(&text) {
-            return Ok(Export { columns: json::read(&text)?, usual: None });
-        }
-        table::read(&text, self, zone)
+        let mut export = if is_json_lines {
+            table::read_json_lines(&text, self, zone)?
+        } else if json::is_json(&text) {
+            Export { columns: json::read(&text)?, usual: None }
+        } else {
+            table::read(&text, self, zone)?
+        };
+        export.columns.iter_mut().for_each(|column| column.notes.extend(note.clone()));
+        Ok(export)
     }
 
     /// Takes demand out of `export`, as a rate.

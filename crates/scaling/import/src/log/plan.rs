@@ -22,8 +22,11 @@ const TRACE_START: Date = Date::constant(2024, 1, 1);
 
 pub(crate) enum Detected {
     Log(Box<Plan>),
-    JsonTable,
-    Other,
+    /// Anything else, with a note if it could be a log after all.
+    Table {
+        is_json_lines: bool,
+        note: Option<String>,
+    },
 }
 
 pub(crate) struct Plan {
@@ -100,7 +103,7 @@ struct Candidate<'a> {
 
 pub(crate) fn detect(head: &str, source: &Source, zone: &TimeZone) -> anyhow::Result<Detected> {
     if json::is_answer(head) {
-        return Ok(Detected::Other);
+        return Ok(Detected::Table { is_json_lines: false, note: None });
     }
     let delimited = if json::is_json(head) { None } else { Sample::delimited(head) };
     let samples = [Sample::json(head), delimited, Sample::access(head)];
@@ -112,9 +115,15 @@ pub(crate) fn detect(head: &str, source: &Source, zone: &TimeZone) -> anyhow::Re
         (Some(json), _, access) if access.is_none() || json.table.column_named(&["log"]).is_none() => json,
         (_, Some(delimited), access) if access.is_none() || delimited.has_header() => delimited,
         (.., Some(access)) => access,
-        _ => return Ok(Detected::Other),
+        _ => return Ok(Detected::Table { is_json_lines: false, note: None }),
     };
-    let table = if candidate.sample.form == Form::Json { Detected::JsonTable } else { Detected::Other };
+    let note = match (&candidate.verdict, source.values) {
+        (Verdict::ProbablyTable(why), None) => {
+            Some(format!("each row is read as a rate, though {why}: give --values log if each is a request"))
+        }
+        _ => None,
+    };
+    let table = Detected::Table { is_json_lines: candidate.sample.form == Form::Json, note };
     match (&candidate.verdict, source.values) {
         (_, Some(Values::Log)) | (Verdict::Log, None | Some(Values::Count)) => {
             Ok(Detected::Log(Box::new(candidate.into_plan(source, zone)?)))

@@ -14,11 +14,13 @@ const MIN_GAPS: usize = 8;
 const SECOND_MS: i64 = 1_000;
 /// Evenly spaced requests come from a load test or a probe, and seldom as slowly as this.
 const TABLE_STEP_MS: i64 = 10_000;
+const UNEVEN: &str = "its rows are not evenly spaced in time";
 
 pub(super) enum Verdict {
     Log,
     Table,
-    /// Says what speaks for a log.
+    /// These two say what speaks for a log. Spacing alone is little, since some tables have a row for each change.
+    ProbablyTable(&'static str),
     Unsure(&'static str),
 }
 
@@ -54,7 +56,8 @@ pub(super) fn judge(table: &Table, order: DateOrder, zone: &TimeZone) -> Verdict
     let why = match timing(table, order, zone) {
         Timing::Even { .. } if has_aggregate => return Verdict::Table,
         Timing::Even { step_ms } => return judge_even(&fields, step_ms),
-        Timing::Scattered => "its rows are not evenly spaced in time",
+        Timing::Scattered if fields.has_only_unknown() => return Verdict::ProbablyTable(UNEVEN),
+        Timing::Scattered => UNEVEN,
         Timing::Repeated => "many of its rows share a time, and no column tells them apart",
     };
     let is_plain_log = has_tokens || parts >= 2 || (parts == 1 && !has_unknown);
@@ -74,7 +77,8 @@ fn judge_even(fields: &Fields, step_ms: i64) -> Verdict {
     } else if parts >= 2 || (is_fast && (is_plain_log || has_unclear_tokens)) {
         Verdict::Unsure("its fields are those of a request, though its rows are evenly spaced")
     } else if is_under_a_second && step_ms > 0 {
-        Verdict::Unsure("it has several rows a second")
+        let verdict = if fields.has_only_unknown() { Verdict::ProbablyTable } else { Verdict::Unsure };
+        verdict("it has several rows a second")
     } else {
         Verdict::Table
     }
@@ -97,6 +101,10 @@ fn timing(table: &Table, order: DateOrder, zone: &TimeZone) -> Timing {
 }
 
 impl Fields {
+    fn has_only_unknown(&self) -> bool {
+        self.has_unknown && self.request_parts == 0 && !self.has_measure
+    }
+
     fn of(table: &Table) -> Self {
         let mut fields = Self::default();
         for column in (0..table.width()).filter(|&column| table.is_data_column(column)) {

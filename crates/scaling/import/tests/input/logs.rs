@@ -329,7 +329,11 @@ fn a_table_of_rates_is_never_counted() {
 fn what_may_be_a_log_or_a_table_is_settled_by_a_flag() {
     for header in ["", "time,latency\n", "time,value\n"] {
         let unsure = log(header, |time| format!("{time},7"));
-        assert_refused(&[], &unsure, &["not evenly spaced", "--values log", "--values rate"]);
+        if header.contains("latency") {
+            assert_refused(&[], &unsure, &["not evenly spaced", "--values log", "--values rate"]);
+        } else {
+            assert_noted(&read(&[], &unsure), "--values log");
+        }
         assert_adds(1, &["--values", "log"], &unsure);
         assert!(read(&["--values", "rate"], &unsure).values.iter().flatten().all(|&value| value == 7.0));
     }
