@@ -74,56 +74,93 @@ impl Trees {
                     (((input + 1) * (tree + 1)).wrapping_mul(0x9e37_79b9) >> 16).is_multiple_of(INPUT_STRIDE)
                 })
                 .collect();
-            let rows = self.examples.iter().zip(&left).map(|((bins, _, weight), left)| Row {
-                bins,
-                weight: *weight,
-                pull: weight * left.clamp(-HUBER, HUBER),
-            });
-            let node = Node::grow(rows.collect(), &seen, DEPTH);
-            left.iter_mut().zip(&self.examples).for_each(|(left, (bins, ..))| *left -= node.value(bins));
-            node
+            let mut rows: Vec<Row> = (self.examples.iter().zip(&mut left))
+                .map(|((bins, _, weight), left)| Row {
+                    bins,
+                    sums: [weight * left.clamp(-HUBER, HUBER), *weight],
+                    left,
+                })
+                .collect();
+            let histograms = histograms(&rows, &seen);
+            Node::grow(&mut rows, histograms, &seen, DEPTH)
         };
         self.trees = (0..TREES).map(grow).collect();
     }
 }
 
+/// The weighted pull on the prediction, and the weight.
+type Sums = [f32; 2];
+type Histogram = [Sums; BINS];
+
 struct Row<'a> {
     bins: &'a [u8],
-    weight: f32,
-    pull: f32,
+    sums: Sums,
+    /// What the trees so far have not explained.
+    left: &'a mut f32,
+}
+
+fn plus(one: Sums, other: Sums) -> Sums {
+    [one[0] + other[0], one[1] + other[1]]
+}
+
+fn histograms(rows: &[Row], inputs: &[usize]) -> Vec<Histogram> {
+    let mut histograms = vec![[[0.0; 2]; BINS]; inputs.len()];
+    for &Row { bins, sums, .. } in rows {
+        for (histogram, &input) in histograms.iter_mut().zip(inputs) {
+            let bin = &mut histogram[usize::from(bins[input])];
+            *bin = plus(*bin, sums);
+        }
+    }
+    histograms
+}
+
+/// The input and the bin at which a split explains the most.
+fn best_split(histograms: &[Histogram], inputs: &[usize], [pull, weight]: Sums) -> Option<(usize, u8)> {
+    let (mut best, mut most) = (None, 0.0);
+    for (histogram, &input) in histograms.iter().zip(inputs) {
+        let mut under = [0.0; 2];
+        for (bin, &sums) in histogram.iter().enumerate() {
+            under = plus(under, sums);
+            let over = [pull - under[0], weight - under[1]];
+            let gain = under[0] * under[0] / under[1] + over[0] * over[0] / over[1];
+            if gain >= most && under[1] >= MIN_LEAF && over[1] >= MIN_LEAF {
+                (best, most) = (Some((input, bin as u8)), gain);
+            }
+        }
+    }
+    best
 }
 
 impl Node {
-    fn grow(rows: Vec<Row>, inputs: &[usize], depth: usize) -> Self {
-        let (pull, weight) =
-            rows.iter().fold((0.0, 1e-9), |(pull, weight), row| (pull + row.pull, weight + row.weight));
-        let leaf = Self::Leaf(LEARNING_RATE * pull / weight);
-        if depth == 0 || weight < 2.0 * MIN_LEAF {
-            return leaf;
+    /// Also takes what it explains off each row. `own` are the rows' histograms, which a leaf does not need.
+    fn grow(rows: &mut [Row], mut own: Vec<Histogram>, inputs: &[usize], depth: usize) -> Self {
+        let total = rows.iter().fold([0.0, 1e-9], |total, row| plus(total, row.sums));
+        let Some((input, bin)) = (depth > 0).then(|| best_split(&own, inputs, total)).flatten() else {
+            let value = LEARNING_RATE * total[0] / total[1];
+            rows.iter_mut().for_each(|row| *row.left -= value);
+            return Self::Leaf(value);
+        };
+        let mut count = 0;
+        for index in 0..rows.len() {
+            let is_under = rows[index].bins[input] <= bin;
+            rows.swap(index, count);
+            count += usize::from(is_under);
         }
-        let mut sums = vec![[[0.0f32; 2]; BINS]; inputs.len()];
-        for row in &rows {
-            for (sums, &input) in sums.iter_mut().zip(inputs) {
-                let sum = &mut sums[usize::from(row.bins[input])];
-                *sum = [sum[0] + row.pull, sum[1] + row.weight];
-            }
+        let (under, over) = rows.split_at_mut(count);
+
+        // Only the smaller side is counted. The larger has what remains.
+        let is_under_smaller = under.len() < over.len();
+        let smaller =
+            histograms(if is_under_smaller { under } else { over }, if depth > 1 { inputs } else { &[] });
+        for (all, part) in own.as_flattened_mut().iter_mut().zip(smaller.as_flattened()) {
+            *all = [all[0] - part[0], all[1] - part[1]];
         }
-        let splits = sums.iter().zip(inputs).flat_map(|(sums, &input)| {
-            let under = sums.iter().scan([0.0; 2], |under: &mut [f32; 2], sum| {
-                *under = [under[0] + sum[0], under[1] + sum[1]];
-                Some(*under)
-            });
-            let fair = (0..).zip(under).filter(move |(_, under)| under[1].min(weight - under[1]) >= MIN_LEAF);
-            fair.map(move |(bin, under)| {
-                (under[0].powi(2) / under[1] + (pull - under[0]).powi(2) / (weight - under[1]), input, bin)
-            })
-        });
-        let Some((_, input, bin)) = splits.max_by(|a, b| a.0.total_cmp(&b.0)) else { return leaf };
-        let sides: (Vec<Row>, Vec<Row>) = rows.into_iter().partition(|row| row.bins[input] <= bin);
+        let sides =
+            if is_under_smaller { [(under, smaller), (over, own)] } else { [(under, own), (over, smaller)] };
         Self::Split {
             input,
             bin,
-            branches: <[_; 2]>::from(sides).map(|rows| Self::grow(rows, inputs, depth - 1)).into(),
+            branches: sides.map(|(rows, own)| Self::grow(rows, own, inputs, depth - 1)).into(),
         }
     }
 

@@ -131,11 +131,12 @@ impl Regression {
         let small = SMALL_ERROR * errors.iter().sum::<f64>() / errors.len() as f64;
         self.small_error = small;
         if small > 0.0 {
-            model.forget_rows();
-            for (age, ((row, change), error)) in self.rows.iter().zip(errors).rev().enumerate() {
-                let recency = HALF_WEIGHT_AGE / (HALF_WEIGHT_AGE + age as f64);
-                model.add(&widen(row), *change, recency / error.max(small), 1.0);
-            }
+            let weighted =
+                self.rows.iter().zip(errors).rev().enumerate().map(|(age, ((row, change), error))| {
+                    let recency = HALF_WEIGHT_AGE / (HALF_WEIGHT_AGE + age as f64);
+                    (&**row, *change, recency / error.max(small))
+                });
+            model.replace_rows(&weighted.collect::<Vec<_>>());
             model.improve(SWEEPS, PRIOR_ROWS, f64::MIN);
         }
     }
