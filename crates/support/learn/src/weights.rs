@@ -5,8 +5,10 @@
 use std::collections::BTreeMap;
 
 use candle_core::{D, Device, Error, Result, Tensor, Var};
-use candle_nn::{AdamW, Optimizer, ParamsAdamW};
 use parking_lot::Mutex;
+
+use crate::adam::AdamW;
+use crate::affine::Affine;
 
 #[derive(Debug, Default)]
 pub(crate) struct Weights {
@@ -64,9 +66,13 @@ impl Weights {
 
     fn affine(&self, name: &str, input: &Tensor, outputs: usize, size: f32) -> Result<Tensor> {
         let (mut shape, inputs) = (input.dims().to_vec(), input.dim(D::Minus1)?);
-        let product = input.reshape(((), inputs))?.matmul(&self.get(name, (inputs, outputs), size)?)?;
+        let (matrix, bias) =
+            (self.get(name, (inputs, outputs), size)?, self.get(&format!("{name}.bias"), (1, outputs), 0.0)?);
+        if shape.len() == 2 {
+            return input.apply_op3(&matrix, &bias, Affine);
+        }
         shape.splice(shape.len() - 1.., [outputs]);
-        product.broadcast_add(&self.get(&format!("{name}.bias"), (1, outputs), 0.0)?)?.reshape(shape)
+        input.reshape(((), inputs))?.apply_op3(&matrix, &bias, Affine)?.reshape(shape)
     }
 
     pub fn copy(&self) -> Result<Self> {
@@ -89,15 +95,12 @@ impl TrainedWeights {
         let weights = start.map(|_, tensor| {
             Ok(variables.push_mut(Var::from_tensor(&tensor.copy()?)?).as_tensor().clone())
         })?;
-        let adam = AdamW::new(
-            variables,
-            ParamsAdamW { lr: rate, beta2: 0.99, weight_decay: decay, ..ParamsAdamW::default() },
-        )?;
+        let adam = AdamW::new(variables, rate, decay);
         Ok(Self { weights, average: start.copy()?, adam })
     }
 
     pub fn set_rate(&mut self, rate: f64) {
-        self.adam.set_learning_rate(rate);
+        self.adam.rate = rate;
     }
 
     /// One step down the Huber loss of `errors`, which turns from squared to absolute at `bend`. A batch that is not
@@ -106,7 +109,7 @@ impl TrainedWeights {
         // The loss's slope, as a constant, has the same gradient for a few operations less.
         let slope = (errors.detach().clamp(-bend, bend)? * weights)?;
         let loss = (errors * slope)?.mean_all()?;
-        if loss.to_scalar::<f32>()?.is_finite() { self.adam.backward_step(&loss) } else { Ok(()) }
+        if loss.to_scalar::<f32>()?.is_finite() { self.adam.step(&loss.backward()?) } else { Ok(()) }
     }
 
     /// Moves the average this share of the way.

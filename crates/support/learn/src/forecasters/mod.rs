@@ -5,6 +5,7 @@ mod networks;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use alse_forecast::window::{FIXED, WINDOW};
@@ -50,6 +51,8 @@ struct Settings {
 struct Handle {
     model: Arc<Model>,
     trains: bool,
+    /// The steps that a thread is taking for it.
+    lesson: Option<JoinHandle<anyhow::Result<Weights>>>,
 }
 
 impl Model {
@@ -89,13 +92,17 @@ impl Model {
         self.examples.lock().0.len()
     }
 
-    /// Each series gets a copy of its own, which trains between its steps. So a run repeats exactly.
+    /// Each series gets a copy of its own, which trains on a thread beside it. Each lesson takes effect when the
+    /// next is due, however soon it was done, so a run repeats exactly.
     pub fn in_step(self) -> Plugin {
         let (part, copy) = (self.part, move || Self {
             published: self.published.load_full().into(),
             ..Self::new(self.part, self.seed)
         });
-        Plugin { part, make: Arc::new(move || Box::new(Handle { model: copy().into(), trains: true })) }
+        Plugin {
+            part,
+            make: Arc::new(move || Box::new(Handle { model: copy().into(), trains: true, lesson: None })),
+        }
     }
 
     /// All series share it, and only give it examples.
@@ -103,7 +110,9 @@ impl Model {
         let model = Arc::clone(self);
         Plugin {
             part: self.part,
-            make: Arc::new(move || Box::new(Handle { model: Arc::clone(&model), trains: false })),
+            make: Arc::new(move || {
+                Box::new(Handle { model: Arc::clone(&model), trains: false, lesson: None })
+            }),
         }
     }
 
@@ -115,7 +124,9 @@ impl Model {
             let _essential = alse_telemetry::tasks::Essential("model training");
             while let Some(model) = weak.upgrade() {
                 let began = Instant::now();
-                model.catch_up();
+                if model.claim_lesson() {
+                    model.publish(model.learn(&model.draw_lesson(), 1.0));
+                }
                 drop(model);
                 std::thread::sleep((REST * began.elapsed()).max(Duration::from_millis(100)));
             }
@@ -125,19 +136,38 @@ impl Model {
 
     /// Takes a few steps, at this share of the usual rate.
     pub fn train_batch(&self, pace: f64) -> anyhow::Result<()> {
+        self.published.store(Some(self.learn(&self.draw_lesson(), pace)?.into()));
+        Ok(())
+    }
+
+    fn draw_lesson(&self) -> Vec<Example> {
+        let ((_, rng), (examples, _)) = (&mut *self.training.lock(), &*self.examples.lock());
+        let count = if examples.is_empty() { 0 } else { LESSON * BATCH };
+        (0..count).map(|_| examples[rng.usize(..examples.len())].clone()).collect()
+    }
+
+    /// If so, its steps are no longer owed.
+    fn claim_lesson(&self) -> bool {
+        let (examples, owed) = &mut *self.examples.lock();
+        let is_due = examples.len() >= MIN_EXAMPLES && *owed >= LESSON as f64;
+        if is_due {
+            *owed -= LESSON as f64;
+        }
+        is_due
+    }
+
+    fn learn(&self, lesson: &[Example], pace: f64) -> anyhow::Result<Weights> {
         let (trained, rng) = &mut *self.training.lock();
         let dropped = if self.part == Part::Perceptron { 0.25 } else { 0.05 };
-        for _ in 0..LESSON {
-            let batch: Vec<Example> = {
-                let (examples, _) = &*self.examples.lock();
-                ensure!(!examples.is_empty(), "there is no example");
-                (0..BATCH).map(|_| examples[rng.usize(..examples.len())].clone()).collect()
-            };
-            let thinned = batch
-                .iter()
-                .flat_map(|example| &*example.input)
-                .map(|value| if rng.f32() < dropped { 0.0 } else { value / (1.0 - dropped) });
-            let input = rows(thinned.collect(), batch[0].input.len())?;
+        let (threshold, gain) = ((dropped * f32::from(u16::MAX)) as u16, 1.0 / (1.0 - dropped));
+        for batch in lesson.chunks(BATCH) {
+            let mut thinned = batch.iter().map(|example| &*example.input).collect::<Vec<_>>().concat();
+            let mut draws = vec![[0; 2]; thinned.len()];
+            rng.fill(draws.as_flattened_mut());
+            for (value, draw) in thinned.iter_mut().zip(draws) {
+                *value *= gain * f32::from(u16::from_le_bytes(draw) >= threshold);
+            }
+            let input = rows(thinned, batch[0].input.len())?;
             let trained = match trained {
                 Some(trained) => trained,
                 None => {
@@ -158,21 +188,16 @@ impl Model {
             trained.set_rate(pace * RATE);
             trained.descend(&errors, &column(|example| example.weight)?, BEND)?;
         }
-        let trained = trained.as_mut().context("it has taken no step")?;
+        let trained = trained.as_mut().context("there is no example")?;
         trained.settle(SETTLING)?;
-        self.published.store(Some(trained.average.copy()?.into()));
-        Ok(())
+        Ok(trained.average.copy()?)
     }
 
-    /// If it fails, the network says what it last did, and the ensemble judges it by that.
-    fn catch_up(&self) {
-        let mut examples = self.examples.lock();
-        if examples.0.len() >= MIN_EXAMPLES && examples.1 >= LESSON as f64 {
-            examples.1 -= LESSON as f64;
-            drop(examples);
-            if let Err(error) = self.train_batch(1.0) {
-                tracing::warn!(%error, "a training step failed");
-            }
+    /// After a lesson that failed, the network says what it last did, and the ensemble judges it by that.
+    fn publish(&self, learned: anyhow::Result<Weights>) {
+        match learned {
+            Ok(weights) => self.published.store(Some(weights.into())),
+            Err(error) => tracing::warn!(%error, "a training step failed"),
         }
     }
 }
@@ -192,8 +217,12 @@ impl Learner for Handle {
             }
             *owed = (*owed + 1.0 / EXAMPLES_A_STEP as f64).min(MAX_EXAMPLES as f64);
         }
-        if self.trains {
-            self.model.catch_up();
+        if self.trains && self.model.claim_lesson() {
+            if let Some(last) = self.lesson.take() {
+                self.model.publish(last.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            }
+            let (model, examples) = (Arc::clone(&self.model), self.model.draw_lesson());
+            self.lesson = Some(std::thread::spawn(move || model.learn(&examples, 1.0)));
         }
     }
 
