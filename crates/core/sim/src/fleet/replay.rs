@@ -2,10 +2,10 @@
 
 use alse_scale::Planner;
 
+use super::rules::KNOB_RANGE;
 use super::{Demand, Fleet, Rule, Run, Score};
 
 const LEARNING_MINUTES: usize = 7 * 24 * 60;
-const KNOB_RANGE: (f64, f64) = (0.02, 1.0);
 const KNOB_GRID: i32 = 8;
 const REFINEMENTS: usize = 5;
 

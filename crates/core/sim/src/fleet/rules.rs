@@ -6,6 +6,10 @@ use alse_scale::{Sample, queueing};
 
 use super::{Demand, Fleet, Run};
 
+pub(super) const KNOB_RANGE: (f64, f64) = (0.02, 1.0);
+/// The largest fixed fleet serves this many times the peak, so that noise in latency costs it no minute.
+const FIXED_MARGIN: f64 = 1.5;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
     Hpa,
@@ -66,7 +70,10 @@ impl Rule {
     pub(super) fn run(self, fleet: &Fleet, demand: &Demand, peaks: &[f64], knob: f64) -> Run {
         let full_rate = 1.0 / fleet.replica.utilisation(1.0);
         let at_target = |rate: f64| (rate / full_rate / knob).ceil() as u32;
-        let fixed = at_target(demand.minutes.iter().flatten().fold(0.0, |peak, &rate| rate.max(peak)) / 4.0);
+        // From one replica to enough for the peak, because a fleet that ignores rare bursts may be the cheapest.
+        let peak = demand.minutes.iter().flatten().fold(0.0, |peak, &rate| rate.max(peak));
+        let most = (1.0 + FIXED_MARGIN * peak / fleet.replica.capacity).ceil();
+        let fixed = most.powf(knob.ln() / KNOB_RANGE.0.ln()).round() as u32;
         let mut stabiliser = HpaStabilizer::over(if self == Self::TargetTracking { 15 } else { 5 });
         let (mut quiet_until, mut most_work) = (0, Vec::new());
         fleet.run(demand, |minute, sample| {
