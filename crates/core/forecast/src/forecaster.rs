@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::bursts::Bursts;
 use crate::correction::Correction;
 use crate::ensemble::Ensemble;
+use crate::exceedance::Exceedance;
 use crate::history::History;
 use crate::seasons::on_like_days;
 use crate::settings::DAYS_KEPT;
 use crate::spread::Spread;
-use crate::{Part, Periodicity, Settings, features};
+use crate::{Goal, Part, Periodicity, Settings, features};
 
 /// Past this, single precision would overflow in sums.
 const MAX_VALUE: f64 = 1e30;
@@ -24,7 +26,7 @@ pub struct Forecast {
     /// The member with the most weight. None if none could speak, so that this is the last value known.
     pub leader: Option<Part>,
     pub expects_burst: bool,
-    error_size: f64,
+    pub(crate) error_size: f64,
 }
 
 #[derive(Debug)]
@@ -33,6 +35,8 @@ pub struct Forecaster {
     ensemble: Ensemble,
     correction: Option<Correction>,
     spread: Spread,
+    exceedance: Exceedance,
+    bursts: Bursts,
     /// The latest step, and what was forecast at it.
     latest: Option<(i64, Option<Forecast>)>,
 }
@@ -43,6 +47,8 @@ impl Forecaster {
             ensemble: Ensemble::new(&settings),
             correction: Correction::new(&settings),
             spread: Spread::new(settings.day()),
+            exceedance: Exceedance::new(),
+            bursts: Bursts::default(),
             history: History::new(settings),
             latest: None,
         }
@@ -111,12 +117,17 @@ impl Forecaster {
             combined.iter().for_each(|combined| self.spread.amend(combined.value));
         }
         let value = combined.as_ref().map(|combined| combined.value).or(self.history.last_ever())?;
-        Some(Forecast {
+        let forecast = Forecast {
             value,
             leader: combined.as_ref().map(|combined| combined.leader),
             expects_burst: combined.is_some_and(|combined| combined.expects_burst),
             error_size: error_size.unwrap_or(value / 10.0).max(f64::MIN_POSITIVE),
-        })
+        };
+        if self.history.settings.goal == Goal::Peak {
+            self.exceedance.step(&self.history, &self.spread, &forecast);
+            self.bursts.step(&self.history);
+        }
+        Some(forecast)
     }
 
     /// The level that demand stays at or under with probability `quantile`.
@@ -124,8 +135,21 @@ impl Forecaster {
         forecast.value + forecast.error_size * self.spread.quantile(quantile).max(0.0)
     }
 
-    pub fn chance_above(&self, forecast: &Forecast, level: f64) -> f64 {
-        self.spread.chance_above((level - forecast.value) / forecast.error_size)
+    /// The share of the steps up to the horizon that demand is expected to spend above `level`. This and the next
+    /// two are for [`Goal::Peak`].
+    pub fn share_above(&self, level: f64) -> f64 {
+        self.exceedance.share_above(&self.spread, level)
+    }
+
+    /// The level that demand is above for `share` of the time. None unless demand is mostly idle, and its bursts
+    /// have lately been forecast no better than by how often they come.
+    pub fn fixed_level(&self, share: f64) -> Option<f64> {
+        self.exceedance.fixed_level(share)
+    }
+
+    /// Whether demand of `value` now is a burst that, to judge by earlier ones, will be over by the horizon.
+    pub fn is_brief_burst(&self, value: f64) -> bool {
+        self.bursts.is_brief(&self.history, value)
     }
 
     /// As of the last daily review.

@@ -11,7 +11,7 @@ use crate::{Goal, Settings};
 const LEVELS: [f64; 4] = [0.7, 2.5, 10.0, 50.0];
 /// After a gap this long, the last value no longer says where demand is.
 const STALE_AFTER: i64 = HOUR / 4;
-const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
+pub(crate) const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
 const MAX_GROWTH: f64 = 1.5;
 /// As many steps as there are minutes in those days, so that a finer step does not swell what is stored.
 pub(crate) const STEPS_RECORDED: i64 = DAYS_KEPT * 24 * 60;

@@ -2,14 +2,18 @@
 //!
 //! `docs/internals/forecaster.md` explains the method.
 
+mod bursts;
 mod calendar;
 mod correction;
 mod ensemble;
+mod exceedance;
 mod features;
 mod forecaster;
+mod frequency;
 mod history;
 mod learner;
 mod least_squares;
+mod logistic;
 mod members;
 mod part;
 mod pending;
@@ -17,6 +21,7 @@ mod periodicity;
 mod ring;
 mod seasons;
 mod settings;
+mod skill;
 mod spread;
 mod trees;
 

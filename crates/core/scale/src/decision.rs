@@ -16,6 +16,11 @@ pub enum Reason {
         capacity: f64,
         expects_burst: bool,
     },
+    /// The fleet is held at a fixed size, because the forecast has not foreseen bursts.
+    Unpredictable {
+        capacity: f64,
+    },
+    BriefBurst,
     Demand {
         offered: f64,
     },
@@ -83,6 +88,13 @@ impl fmt::Display for Reason {
                     f,
                     "{what} is forecast to peak at {peak:.1}, and this many replicas can serve {capacity:.1}."
                 )
+            }
+            Self::Unpredictable { capacity } => write!(
+                f,
+                "Bursts have come without warning, so the fleet stays at a size that can serve {capacity:.1}."
+            ),
+            Self::BriefBurst => {
+                f.write_str("Bursts like this one have ended before a new replica could start.")
             }
             Self::Demand { offered } => {
                 write!(f, "Demand is {offered:.1} now, more than the forecast covers.")

@@ -9,9 +9,13 @@ const AIM: f64 = 0.85;
 /// The logarithm of the price rises by this with each missed minute, at a goal of 0.99.
 const PER_MISS: f64 = 0.04;
 const MIN_LEVEL: f64 = -3.0;
-const MAX_LEVEL: f64 = 3.5;
+const MAX_LEVEL: f64 = 4.5;
 /// The starting price, as the share of the fleet that is worth paying to avoid as many misses as are allowed.
-const FIRST_PRICE: f64 = 0.04;
+const FIRST_PRICE: f64 = 0.08;
+/// A fixed fleet leaves up to this many times the allowed misses uncovered, so that one busy week does not buy a
+/// fleet for bursts that usually fit the goal. Real misses raise the level, which takes that back.
+const UNCOVERED: (f64, f64) = (0.9, 1.3);
+const UNCOVERED_PER_LEVEL: f64 = 0.2;
 
 #[derive(Debug)]
 pub(crate) struct MissPrice {
@@ -39,6 +43,16 @@ impl MissPrice {
         if !dt.is_zero() {
             self.level = self.trim.step(dt, Some(f64::from(missed) / self.allowed - 1.0), self.start);
         }
+    }
+
+    /// Whether misses have raised it above the first price.
+    pub fn is_raised(&self) -> bool {
+        self.level > 0.0
+    }
+
+    /// The share of the time for which a fixed fleet may be too small.
+    pub fn uncovered_share(&self) -> f64 {
+        self.allowed / AIM * (UNCOVERED.1 - UNCOVERED_PER_LEVEL * self.level).clamp(UNCOVERED.0, UNCOVERED.1)
     }
 
     pub fn in_replicas(&self, usual_fleet: f64) -> f64 {

@@ -119,7 +119,7 @@ impl Planner {
         if self.may_learn(&checked) {
             self.model.learn_saturation(&reading);
         }
-        if reading.met_qos() {
+        if reading.met_qos() || self.forecaster.is_brief_burst(reading.offered) {
             return None;
         }
         let present =
@@ -240,7 +240,7 @@ impl Planner {
             && if missed {
                 current < bounds.ceiling && !self.recent.is_supply_short(sample)
             } else {
-                current > bounds.floor
+                current > bounds.floor || self.price.is_raised()
             }
         {
             self.price.record(dt, missed);
@@ -276,15 +276,27 @@ impl Planner {
     ) -> (u32, Reason) {
         let present = Present { settings: &self.settings, model: &self.model, sample, reading };
         let (needed, most) = (present.need(&self.recent, self.record_demand), present.growth_cap(current));
+        let is_brief_burst =
+            known(sample.offered).is_some_and(|offered| self.forecaster.is_brief_burst(offered));
+        let needed = needed.map(|need| match need {
+            (replicas, Reason::Demand { .. } | Reason::Refusals { .. })
+                if is_brief_burst && replicas > current =>
+            {
+                (current, Reason::BriefBurst)
+            }
+            need => need,
+        });
         let risk = self.capacity().zip(self.forecast).map(|(curve, forecast)| MissRisk {
             forecaster: &self.forecaster,
             forecast,
             curve,
             price: self.price.in_replicas(self.usual_fleet.value().unwrap_or(1.0).max(1.0)),
             ceiling: MAX_FORECAST_OVER_PEAK * self.record_demand,
+            fixed: self.forecaster.fixed_level(self.price.uncovered_share()),
+            is_brief_burst,
         });
         let least = needed.map_or(0, |(replicas, _)| replicas);
-        let best = risk.as_ref().map_or(current, |risk| risk.best(self.settings.max));
+        let best = risk.as_ref().map_or(current, |risk| risk.best(current, self.settings.max));
         let saving = risk.as_ref().map_or(0.0, |risk| risk.cost(current) - risk.cost(best.max(least)));
         let (wanted, reason) = match (needed, &risk) {
             (Some(needed), _) if least > best => needed,
@@ -293,7 +305,7 @@ impl Planner {
         };
 
         let has_forecast = risk.is_some();
-        let covers_forecast = risk.is_none_or(|risk| risk.curve.capacity(current) >= risk.forecast.value);
+        let covers_forecast = risk.is_none_or(|risk| risk.is_covered_by(current));
 
         self.follow_surge(sample, f64::from(least) > SURGE * f64::from(current));
         let hold = self.reason_not_to_shrink(sample.time);

@@ -1,5 +1,6 @@
 //! A modelled fleet under any autoscaler, a minute at a time.
 
+mod bursts;
 mod model;
 mod regions;
 mod replay;
@@ -11,6 +12,7 @@ mod surge_replay;
 use alse_scale::{Planner, Sample, Settings};
 use jiff::{SignedDuration, Timestamp};
 
+pub use self::bursts::Bursts;
 pub use self::model::Replica;
 pub use self::regions::{Loss, Regions, Sharing};
 pub use self::replay::{Replay, Row};

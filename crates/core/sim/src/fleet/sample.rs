@@ -8,9 +8,9 @@ use rand_distr::StandardNormal;
 
 use super::Demand;
 
-const DAY: usize = 24 * 60;
+pub(super) const DAY: usize = 24 * 60;
 /// A Monday, at midnight UTC.
-const START: Timestamp = Timestamp::constant(1_736_121_600, 0);
+pub(super) const START: Timestamp = Timestamp::constant(1_736_121_600, 0);
 
 /// A daily wave that peaks near 2,000 requests a second, with quiet weekends, a batch job at 03:00, drift,
 /// noise, and a surprise about every five days.
