@@ -10,6 +10,8 @@ const LOADS_KEPT: usize = 20;
 const LOADS_BEFORE: usize = 5;
 /// Near saturation, even this small a change in load moves latency a long way.
 const EXPLAINS: f64 = 1.03;
+/// But a fall in load of 1% lowers latency by no more than about this many percent.
+const MAX_ELASTICITY: i32 = 20;
 
 #[derive(Debug, Default)]
 pub(crate) struct Deploys {
@@ -36,6 +38,10 @@ impl Deploys {
         };
         let mean = |from: usize, to: usize| self.loads.range(from..to).sum::<f64>() / (to - from) as f64;
         let growth = mean(start, self.loads.len()) / mean(start - LOADS_BEFORE, start);
-        if shift.factor > 1.0 { growth < EXPLAINS } else { growth > 1.0 / EXPLAINS }
+        if shift.factor > 1.0 {
+            growth < EXPLAINS
+        } else {
+            growth > 1.0 / EXPLAINS || growth.powi(MAX_ELASTICITY) > shift.factor
+        }
     }
 }
