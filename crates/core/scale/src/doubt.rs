@@ -201,9 +201,13 @@ impl Examination<'_> {
         self.has_count_jumped() && (is_with_demand || has_no_effect)
     }
 
-    /// Behind a shedder, a fleet may serve far more than it can without a refusal.
+    /// Behind a shedder, a fleet may serve far more than it can without a refusal. So may one that has failed only at
+    /// other sizes, or only far above the most that it has served.
     fn is_capacity_telling(&self) -> bool {
-        !self.model.is_lower_bound() && self.claim.shed == 0.0
+        let capacity = self.model.curve.as_ref().map(|curve| curve.capacity(self.claim.serving));
+        let limits = self.model.evidence.failing_demand(self.claim.serving).zip(capacity);
+        self.claim.shed == 0.0
+            && limits.is_some_and(|(failing, capacity)| failing < MAX_SERVED_IN_TIME * capacity)
     }
 
     fn over_capacity(&self) -> Option<f64> {

@@ -176,6 +176,12 @@ impl Evidence {
         !self.groups.values().flat_map(|group| group.buckets.values()).any(Bucket::has_failed)
     }
 
+    /// The lowest demand, above what is taken as safe, at which about this many replicas have failed.
+    pub(crate) fn failing_demand(&self, replicas: u32) -> Option<f64> {
+        let (_, failed) = self.groups.get(&group_of(replicas.max(1).into()))?.limits()?;
+        Some(failed? * f64::from(replicas))
+    }
+
     /// None until some minute has met QoS.
     pub fn curve(&self) -> Option<CapacityCurve> {
         let visited = self.groups.iter().filter(|(_, group)| group.is_visited);
