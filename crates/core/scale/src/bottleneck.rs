@@ -21,11 +21,15 @@ const ENOUGH: f64 = 0.9;
 const MIN_STEPS: u32 = 3;
 /// Until some size falls short, the knee is guessed at this share of the smallest that has not.
 const SEARCH_STEP: f64 = 0.6;
+/// Throughput is taken to grow as this power of the size, since a knee that is put too low leaves no headroom.
+const SCALING: f64 = 0.85;
 /// Kept over the knee, so that throughput can rise, and show it, as soon as the bottleneck clears.
 const HEADROOM: f64 = 1.2;
 /// Throughput that stays outside these shares of the plateau, for this long, ends it.
 const FALLEN: f64 = 0.8;
 const RISEN: f64 = 1.15;
+/// A smaller rise may be all that the fleet can show at its size, and starts a trial.
+const HINT: f64 = 1.05;
 const SHIFT_LASTS: Duration = Duration::from_mins(3);
 const FORGET_AFTER_CALM: Duration = Duration::from_mins(15);
 /// Many bottlenecks pass, and for this long the fleet stays ready for the demand that it last served.
@@ -61,8 +65,25 @@ struct Plateau {
     throughput: f64,
     age: Duration,
     shifted_for: Duration,
+    hinted_for: Duration,
+    /// The throughput that last started a trial.
+    last_hint: f64,
     /// At which age the next or the present trial of a larger fleet starts.
     trial_at: Duration,
+}
+
+impl Plateau {
+    fn schedule_trials(&mut self, served: f64, dt: Duration, trial_lasts: Duration) {
+        self.age += dt;
+        let is_hint = served > HINT * self.throughput.max(self.last_hint);
+        self.hinted_for = if is_hint { self.hinted_for + dt } else { Duration::ZERO };
+        if self.hinted_for >= SHIFT_LASTS {
+            (self.trial_at, self.last_hint) = (self.trial_at.min(self.age), served);
+        }
+        if self.age >= self.trial_at + trial_lasts {
+            self.trial_at = self.age + self.age.min(MAX_TRIAL_INTERVAL);
+        }
+    }
 }
 
 impl Bottleneck {
@@ -72,7 +93,7 @@ impl Bottleneck {
         if reading.met_qos() {
             self.last_need = need.min(reading.ready);
         }
-        if self.calm_for >= FORGET_AFTER_CALM || reading.is_cpu_busy() || self.has_shifted(reading, dt) {
+        if self.calm_for >= FORGET_AFTER_CALM || self.has_shifted(reading, dt) {
             *self = Self { last_need: self.last_need, best_load: self.best_load, ..Self::default() };
         }
         self.best_load *= BEST_LOAD_KEPT_A_STEP;
@@ -80,6 +101,7 @@ impl Bottleneck {
         self.note_throughput(reading, 1);
         self.is_flat = self.is_flat(reading);
         let is_underused = reading.ready >= settings.max
+            && !reading.is_cpu_busy()
             && reading
                 .saturated_throughput()
                 .is_some_and(|now| now < UNDERUSED * self.best_load * f64::from(reading.ready));
@@ -88,10 +110,7 @@ impl Bottleneck {
 
         let startup = settings.paced(settings.startup);
         if let Some(plateau) = &mut self.plateau {
-            plateau.age += dt;
-            if plateau.age >= plateau.trial_at + 2 * startup + CONFIRM_AFTER {
-                plateau.trial_at = plateau.age + plateau.age.min(MAX_TRIAL_INTERVAL);
-            }
+            plateau.schedule_trials(reading.served(), dt, 2 * startup + CONFIRM_AFTER);
         } else if self.suspected_for >= startup + CONFIRM_AFTER {
             let throughput = self.measured().map(|(_, mean)| mean).reduce(f64::max);
             // Early in an overload, the gate's search for its limit holds throughput down as well.
@@ -113,6 +132,10 @@ impl Bottleneck {
         if serving == reading.ready {
             self.note_throughput(reading, 0);
         }
+    }
+
+    pub fn is_just_found(&self) -> bool {
+        self.plateau.as_ref().is_some_and(|plateau| plateau.age.is_zero())
     }
 
     /// Whether `reading` may show the limit of something other than the replicas.
@@ -164,7 +187,9 @@ impl Bottleneck {
     fn useful_size(&self, plateau: &Plateau) -> u32 {
         let enough = self.smallest_at(plateau).unwrap_or(u32::MAX);
         let knee = match self.measured().take_while(|&(size, _)| size < enough).last() {
-            Some((size, short)) => (f64::from(size) * plateau.throughput / short).min(enough.into()),
+            Some((size, short)) => {
+                (f64::from(size) * (plateau.throughput / short).powf(1.0 / SCALING)).min(enough.into())
+            }
             None => SEARCH_STEP * f64::from(enough),
         };
         let kept = if plateau.age < STAY_READY_FOR { self.last_need } else { 0 };

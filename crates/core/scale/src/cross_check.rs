@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::doubt::{Claim, Doubt, Examination, Finding};
 use crate::model::FleetModel;
-use crate::reference::Reference;
+use crate::reference::{MIN_TELLING_CPU, Reference};
 use crate::{Objective, Sample};
 
 /// After this long, the service or the way that it is measured is taken to have changed.
@@ -63,12 +63,11 @@ impl CrossCheck {
             Finding::Agreed | Finding::Slower => None,
         };
         // No unit makes the demand on a working fleet zero.
-        let is_stuck_at_zero =
-            self.doubt() == Some(Doubt::LowDemand) && claim.offered == 0.0 && claim.cpu.is_some();
+        let is_stuck_at_zero = self.doubt() == Some(Doubt::LowDemand)
+            && claim.offered == 0.0
+            && (claim.cpu >= Some(MIN_TELLING_CPU) || claim.is_over_refused);
         if let Some(doubt) = self.doubt().filter(|_| age > MAX_DOUBT && !is_stuck_at_zero) {
-            // Latency alone is too weak a sign of low demand to forget anything for.
-            let is_new_unit =
-                doubt == Doubt::HighDemand || (doubt == Doubt::LowDemand && claim.cpu.is_some());
+            let is_new_unit = matches!(doubt, Doubt::HighDemand | Doubt::LowDemand);
             (*self, checked) = (Self::default(), Checked { sample: *sample, is_agreed: true, is_new_unit });
         } else if matches!(finding, Finding::Slower) && knowledge.model.incident.is_some() {
             self.reference = Reference::default();
@@ -101,6 +100,12 @@ impl CrossCheck {
             Finding::Unconfirmed | Finding::Contradicted(Doubt::HighDemand) => {
                 let most = examination.most_believable().map(|most| claim.offered.min(most + claim.shed));
                 sample.offered = most;
+            }
+            // A fleet that refuses requests serves about as many as it can.
+            Finding::Contradicted(Doubt::LowDemand) if claim.is_over_refused => {
+                let served =
+                    model.curve.as_ref().zip(sample.ready).map(|(curve, ready)| curve.capacity(ready));
+                sample.offered = served.zip(sample.shed).map(|(served, shed)| served + shed);
             }
             Finding::Contradicted(Doubt::LowDemand) => sample.offered = None,
             Finding::Contradicted(Doubt::ReadyCount) => {

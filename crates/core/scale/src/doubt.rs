@@ -44,10 +44,10 @@ impl fmt::Display for Doubt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::HighDemand => {
-                "Demand is reported far higher than latency or CPU shows, so it is not believed."
+                "Demand is reported far higher than the other measurements show, so it is not believed."
             }
             Self::LowDemand => {
-                "Demand is reported far lower than latency or CPU shows, so it is not believed."
+                "Demand is reported far lower than the other measurements show, so it is not believed."
             }
             Self::ReadyCount => {
                 "The ready count has jumped with no order and no effect, so it is not believed."
@@ -75,6 +75,8 @@ pub(crate) enum Finding {
 pub(crate) struct Claim {
     pub offered: f64,
     pub shed: f64,
+    /// More is refused than is offered.
+    pub is_over_refused: bool,
     ready: u32,
     /// With those that serve while they settle.
     serving: u32,
@@ -93,6 +95,7 @@ impl Claim {
         Some(Self {
             offered,
             shed: known(sample.shed).unwrap_or(0.0).min(offered),
+            is_over_refused: known(sample.shed) > Some(JUMP * offered),
             ready,
             serving: sample.serving()?,
             size,
@@ -139,6 +142,8 @@ impl Examination<'_> {
         let Self { claim, reference, .. } = self;
         if self.is_count_wrong() {
             return Finding::Contradicted(Doubt::ReadyCount);
+        } else if self.is_demand_plainly_low() {
+            return Finding::Contradicted(Doubt::LowDemand);
         } else if claim.ready == 0 || claim.is_from_saturated_gate {
             return Finding::Agreed;
         }
@@ -180,6 +185,18 @@ impl Examination<'_> {
     /// Whether demand has moved by as much as it can with no other measurement showing it.
     pub fn has_demand_jumped(&self) -> bool {
         !(1.0 / JUMP..JUMP).contains(&(self.claim.offered / self.last.offered))
+    }
+
+    fn has_demand_fallen(&self) -> bool {
+        JUMP * self.claim.offered < self.last.offered
+    }
+
+    fn is_demand_plainly_low(&self) -> bool {
+        let Self { claim, last, .. } = self;
+        // Replicas that were added meanwhile lower latency and CPU, whatever demand is.
+        let has_grown = self.suspect == Some(Doubt::LowDemand) && claim.ready > last.ready;
+        (self.has_demand_fallen() && (has_grown || claim.is_over_refused))
+            || (claim.offered == 0.0 && claim.is_over_refused)
     }
 
     fn has_count_jumped(&self) -> bool {
@@ -228,7 +245,12 @@ impl Examination<'_> {
             let is_full = claim.latency.is_none()
                 || (claim.is_strained() && self.over_capacity() > Some(NEAR_CAPACITY));
             let has_risen = claim.served() > MIN_TOLERANCE * last.served();
-            (!is_full).then(|| Finding::Contradicted(blame(Doubt::HighDemand, has_risen)))
+            match blame(Doubt::HighDemand, has_risen) {
+                _ if is_full => None,
+                // Replicas that wait for a slow dependency do little work.
+                Doubt::Cpu if claim.is_strained() => None,
+                doubt => Some(Finding::Contradicted(doubt)),
+            }
         } else if claim.load() < *loads.start() {
             Some(match blame(Doubt::LowDemand, MIN_TOLERANCE * claim.offered < last.offered) {
                 Doubt::Cpu if claim.is_strained() => Finding::Slower,
@@ -240,12 +262,12 @@ impl Examination<'_> {
     }
 
     fn by_latency(&self) -> Option<Doubt> {
-        let (Self { claim, last, .. }, latency) = (self, self.claim.latency?);
+        let (claim, latency) = (self.claim, self.claim.latency?);
         let most = if claim.is_strained() { MAX_SERVED_LATE } else { MAX_SERVED_IN_TIME };
         if latency < SWAMPED && self.is_capacity_telling() && self.over_capacity() > Some(most) {
             return Some(Doubt::HighDemand);
         }
-        let has_fallen = JUMP * claim.offered < last.offered;
-        (has_fallen && self.reference.is_too_slow_for(claim.load(), latency)).then_some(Doubt::LowDemand)
+        (self.has_demand_fallen() && self.reference.is_too_slow_for(claim.load(), latency))
+            .then_some(Doubt::LowDemand)
     }
 }

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use crate::reference::MIN_TELLING_CPU;
 use crate::sample::Reading;
 
 /// New replicas and rolling updates are slow for a while, and that is no reason to move.
@@ -14,6 +15,9 @@ pub(crate) const LASTING_AFTER: Duration = Duration::from_mins(3);
 const TRIED_WITH_IDLE_CPU: f64 = 1.25;
 const TRIED: f64 = 2.0;
 const TRIED_BLIND: f64 = 32.0;
+/// If each replica works as hard as before, the new ones are being used, though latency may be stuck at a timeout.
+const TRIED_WITH_STEADY_CPU: f64 = 4.0;
+const STEADY: f64 = 0.92;
 const IMPROVED: f64 = 0.8;
 const TRY_AGAIN_AFTER: Duration = Duration::from_hours(2);
 /// With no new replicas, load must have fallen this far to get the credit for a cure.
@@ -54,6 +58,9 @@ impl Incident {
             self.reference = reading;
         }
         let enough = match reading.cpu {
+            Some(cpu) if cpu >= MIN_TELLING_CPU && Some(cpu / STEADY) >= self.reference.cpu => {
+                TRIED_WITH_STEADY_CPU
+            }
             Some(_) => TRIED_WITH_IDLE_CPU,
             None if is_blind => TRIED_BLIND,
             None => TRIED,
@@ -66,9 +73,9 @@ impl Incident {
         self.latest = reading;
     }
 
-    /// The replicas that give the load from before the growth that did not help.
+    /// The size from before the growth that did not help, or more if demand has risen since.
     pub fn size_before_trying(&self) -> u32 {
-        (self.latest.offered / self.reference.load()).ceil() as u32
+        ((self.latest.offered / self.reference.load()).ceil() as u32).max(self.reference.ready)
     }
 
     pub fn is_lasting(&self) -> bool {

@@ -7,7 +7,7 @@ const STEPS_KEPT: usize = 60;
 const MIN_STEPS: usize = 10;
 /// Up to half of the usual CPU, and at least this much, may be work that does not follow demand.
 const MIN_IDLE_CPU: f64 = 0.1;
-const MIN_TELLING_CPU: f64 = 0.15;
+pub(crate) const MIN_TELLING_CPU: f64 = 0.15;
 const SATURATED_CPU: f64 = 0.95;
 /// In multiples of the ninth decile of the scatter, which is about four standard deviations.
 const SCATTERS_TOLERATED: f64 = 2.5;

@@ -132,7 +132,8 @@ impl Sample {
         let shed = known(self.shed).filter(|&shed| shed > STRAY_SHEDDING * offered).unwrap_or(0.0);
         let latency = match objective {
             Objective::Latency(target) => {
-                known(self.latency).or((!self.expects_latency()).then_some(0.0))? / target.as_secs_f64()
+                known(self.latency).or((shed > 0.0 || !self.expects_latency()).then_some(0.0))?
+                    / target.as_secs_f64()
             }
             Objective::Load(most) => offered / f64::from(ready) / most,
         };

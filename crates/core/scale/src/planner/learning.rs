@@ -30,14 +30,15 @@ impl Planner {
         if whole.is_none() {
             self.last_gap = Some(sample.time);
         }
-        if checked.is_new_unit {
-            self.model.forget();
-        }
         let is_held_up = whole.filter(|_| !sample.is_warming).is_some_and(|reading| {
             let need = self.capacity().map_or(0, |curve| curve.replicas_for(reading.offered, COUNTLESS));
             self.bottleneck.observe(&reading, need, dt, &self.settings);
             self.bottleneck.is_suspected(&reading)
         });
+        // The misses that led up to a bottleneck were put down to the replicas.
+        if checked.is_new_unit || self.bottleneck.is_just_found() {
+            self.model.forget();
+        }
         if let Some((incident, reading)) = self.model.incident.as_mut().zip(whole).filter(|_| is_held_up) {
             incident.add_excused_miss(reading);
         }

@@ -189,3 +189,27 @@ fn a_fleet_that_is_in_use_does_not_go_to_zero_when_demand_reads_zero() {
     assert!(last_size(|sample| idle(sample).is_partial = true) > 0);
     assert!(last_size(|sample| sample.offered = Some(0.0)) > 0);
 }
+
+#[test]
+fn refusals_grow_a_fleet_whose_other_measurements_all_read_zero() {
+    let demand = demand(DAY + 3 * HOUR, 0.02, |minute| if minute < DAY { 1_000.0 } else { 1_500.0 });
+    let (run, decisions) = run(&Fleet { sheds: true, ..fleet() }, &demand, |minute, sample| {
+        if minute >= DAY {
+            (sample.offered, sample.latency, sample.cpu) = (Some(0.0), None, Some(0.0));
+        }
+    });
+    let missed: Vec<_> = (DAY..DAY + 3 * HOUR).filter(|&minute| run.met[minute] == Some(false)).collect();
+    assert!(missed.iter().all(|&minute| decisions[minute].replicas >= decisions[minute - 1].replicas));
+    assert!(most(&run, DAY..DAY + 20) >= 30.0, "{:?}", &run.paid[DAY..]);
+}
+
+#[test]
+fn fewer_but_dearer_requests_cause_no_second_outage_when_the_doubt_ends() {
+    let (fleet, demand) =
+        (fleet(), demand(DAY + 3 * HOUR, 0.02, |minute| if minute < DAY { 1_000.0 } else { 1_400.0 }));
+    let (run, _) = run(&fleet, &demand, |minute, sample| {
+        sample.cpu = None;
+        times(&mut sample.offered, if minute < DAY { 1.0 } else { 0.4 });
+    });
+    assert!(misses(&run, DAY + 30..DAY + 3 * HOUR) < 5, "{:?}", &run.paid[DAY..]);
+}

@@ -101,3 +101,18 @@ fn a_slower_release_at_the_maximum_gets_its_replicas_back() {
     let sizes = sizes(&decisions(16, |_| 500.0, |minute, size| size * each(minute)), HOUR + 10..DAY);
     assert!(share_at(&sizes, 16..=16) > 0.98 && share_at(&sizes, 11..=16) == 1.0, "{sizes:?}");
 }
+
+#[test]
+fn a_rise_too_small_to_end_the_limit_starts_a_trial() {
+    let cleared = 10 * HOUR;
+    for limit in [450.0, 520.0, 600.0, 700.0, 830.0] {
+        let database = |minute| if minute < cleared { limit } else { 9_000.0 };
+        let decisions =
+            decisions(200, from_calm(2_000.0), |minute, size| (50.0 * size.powf(0.9)).min(database(minute)));
+        assert!(
+            decisions[cleared + 30].replicas >= 50,
+            "{limit}: {:?}",
+            sizes(&decisions, cleared - 5..cleared + 40)
+        );
+    }
+}

@@ -283,3 +283,16 @@ fn a_deploy_that_doubles_capacity_is_noticed_and_the_old_evidence_forgotten() {
         [2 * DAY - 1, 2 * DAY + 6 * HOUR].map(|minute| f64::from(decisions[minute].replicas));
     assert!(after < 0.6 * before, "{before} {after}");
 }
+
+#[test]
+fn a_full_worker_pool_with_latency_stuck_at_a_timeout_gets_replicas_until_it_copes() {
+    let (fleet, mut late) = (fleet(), 0);
+    run(&fleet, &demand(DAY + 3 * HOUR, 0.02, |_| 1_000.0), |minute, sample| {
+        let cost = if minute < DAY { 1.0 } else { 2.5 };
+        let load = cost * sample.offered.unwrap() / f64::from(sample.ready.unwrap());
+        sample.latency = Some(0.2 * fleet.replica.latency(load));
+        sample.cpu = Some(0.4 * fleet.replica.utilisation(load).min(1.0));
+        late += usize::from(minute >= DAY && sample.latency > Some(0.2));
+    });
+    assert!(late < HOUR, "{late}");
+}
