@@ -178,13 +178,18 @@ impl Examination<'_> {
         match self.claim.latency {
             Some(_) if !self.claim.is_strained() => None,
             Some(..SWAMPED) if self.is_capacity_telling() => Some(MAX_SERVED_LATE * capacity),
-            _ => Some((f64::from(MAX_GROWTH) * capacity).max(MAX_OVER_RECORD * self.record_demand)),
+            _ => self.most_with_precedent(),
         }
     }
 
     /// Whether demand has moved by as much as it can with no other measurement showing it.
     pub fn has_demand_jumped(&self) -> bool {
         !(1.0 / JUMP..JUMP).contains(&(self.claim.offered / self.last.offered))
+    }
+
+    fn most_with_precedent(&self) -> Option<f64> {
+        let capacity = self.model.curve.as_ref()?.capacity(self.claim.serving);
+        Some((f64::from(MAX_GROWTH) * capacity).max(MAX_OVER_RECORD * self.record_demand))
     }
 
     fn has_demand_fallen(&self) -> bool {
@@ -264,7 +269,13 @@ impl Examination<'_> {
     fn by_latency(&self) -> Option<Doubt> {
         let (claim, latency) = (self.claim, self.claim.latency?);
         let most = if claim.is_strained() { MAX_SERVED_LATE } else { MAX_SERVED_IN_TIME };
-        if latency < SWAMPED && self.is_capacity_telling() && self.over_capacity() > Some(most) {
+        let is_past_capacity =
+            latency < SWAMPED && self.is_capacity_telling() && self.over_capacity() > Some(most);
+        // A fleet that has ever been near its limit could not meet QoS at so much more.
+        let is_past_precedent = !claim.is_strained()
+            && !self.model.is_lower_bound()
+            && self.most_with_precedent().is_some_and(|most| claim.served() > most);
+        if is_past_capacity || is_past_precedent {
             return Some(Doubt::HighDemand);
         }
         (self.has_demand_fallen() && self.reference.is_too_slow_for(claim.load(), latency))
