@@ -1,6 +1,7 @@
 //! Files as users have them, and the series that each must give.
 
 mod answers;
+mod credentials;
 mod logs;
 mod tables;
 

@@ -49,11 +49,15 @@ impl Quoter {
 
     fn masked(&self, said: &[u8]) -> String {
         let mut is_secret = vec![false; said.len()];
+        let (plain, starts) = unescaped(said);
         for secret in self.0.iter().flat_map(|secret| spellings(secret)) {
             let length = secret.len().min(RUN_BYTES);
             let runs: HashSet<&[u8]> = secret.as_bytes().windows(length).collect();
             for (at, _) in said.windows(length).enumerate().filter(|(_, run)| runs.contains(run)) {
                 is_secret[at..at + length].fill(true);
+            }
+            for (at, _) in plain.windows(length).enumerate().filter(|(_, run)| runs.contains(run)) {
+                is_secret[starts[at]..starts[at + length]].fill(true);
             }
         }
         let (mut masked, mut at) = (Vec::new(), 0);
@@ -72,6 +76,37 @@ fn spellings(secret: &str) -> HashSet<String> {
     let in_json = secret.replace('\\', "\\\\").replace('"', "\\\"");
     let in_html = secret.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     [secret.to_owned(), in_url.to_string(), in_json, in_html].into()
+}
+
+/// Servers differ in which characters they escape, so the escapes are undone. With the bytes comes where each starts
+/// in `said`, and then its end.
+fn unescaped(said: &[u8]) -> (Vec<u8>, Vec<usize>) {
+    let (mut plain, mut starts, mut at) = (Vec::new(), vec![0], 0);
+    while at < said.len() {
+        let (byte, length) = escape(&said[at..]).unwrap_or((said[at], 1));
+        at += length;
+        plain.push(byte);
+        starts.push(at);
+    }
+    (plain, starts)
+}
+
+/// The byte that an escape of JSON, a URL or HTML at the start of `text` stands for, and the escape's length.
+fn escape(text: &[u8]) -> Option<(u8, usize)> {
+    let byte = |digits: &[u8], radix| u8::from_str_radix(str::from_utf8(digits).ok()?, radix).ok();
+    // JSON that is quoted in JSON has more of them.
+    let slashes = text.iter().take(7).take_while(|&&byte| byte == b'\\').count();
+    match (slashes, &text[slashes..]) {
+        (1.., [mark @ (b'/' | b'"' | b'\''), ..]) => Some((*mark, slashes + 1)),
+        (1.., [b'u', b'0', b'0', high, low, ..]) => Some((byte(&[*high, *low], 16)?, slashes + 5)),
+        (0, [b'%', high, low, ..]) => Some((byte(&[*high, *low], 16)?, 3)),
+        (0, [b'&', b'#', b'x' | b'X', high, low, b';', ..]) => Some((byte(&[*high, *low], 16)?, 6)),
+        (0, [b'&', b'#', rest @ ..]) => {
+            let digits = rest.iter().take(4).position(|&byte| byte == b';')?;
+            Some((byte(&rest[..digits], 10)?, digits + 3))
+        }
+        _ => None,
+    }
 }
 
 /// The words of a gateway's error page.
