@@ -1,6 +1,6 @@
 //! Numbers as spreadsheets and Grafana write them: `1.234,5`, `1.2K req/s`, `850 ms`.
 
-use anyhow::{bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 
 use crate::Decimal;
 use crate::units::{self, Quantity, Unit};
@@ -56,6 +56,28 @@ fn without_unit(digits: &str, decimal: Decimal) -> Option<f64> {
 
 pub(crate) fn is_number(cell: &str) -> bool {
     parse(cell, Decimal::Point).or_else(|| parse(cell, Decimal::Comma)).is_some()
+}
+
+/// Whether it says what it measures, as `5 req/s` does and `5K` does not.
+pub(crate) fn has_quantity(cell: &str) -> bool {
+    unit_of(cell).is_some_and(|unit| unit.quantity.is_some())
+}
+
+/// An error if it is a number with an unknown unit.
+pub(crate) fn check_unit(cell: &str) -> anyhow::Result<()> {
+    let (digits, symbol) = split(cell);
+    // Digits after the letters make it a name or a clock, unless they are in a period, as in `req/5m`.
+    let thing = symbol.split('/').next().unwrap_or_default();
+    let is_unit =
+        !thing.contains(|mark: char| mark.is_ascii_digit()) && (!thing.is_empty() || cell.contains(" /"));
+    if is_number(digits) && is_unit && unit_of(cell).is_none() {
+        return Err(unknown_unit(cell));
+    }
+    Ok(())
+}
+
+fn unknown_unit(cell: &str) -> anyhow::Error {
+    anyhow!("{cell:?} has the unit {:?}, which is not understood: export plain numbers", split(cell).1)
 }
 
 /// Also true of a number with an unknown unit, so that its column is reported rather than passed over.
@@ -132,7 +154,7 @@ impl Numbers {
         let Some(number) = without_unit(digits, self.decimal) else { bail!("{cell:?} is not a number") };
         let is_billions = symbol == "B" && self.has_multipliers;
         let Some(unit) = (if is_billions { units::parse(symbol, false) } else { unit_of(cell) }) else {
-            bail!("{cell:?} has the unit {symbol:?}, which is not understood: export plain numbers")
+            return Err(unknown_unit(cell));
         };
         ensure!(
             symbol != "B" || is_billions || unit.quantity.is_some(),

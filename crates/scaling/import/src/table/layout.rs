@@ -38,6 +38,12 @@ pub(super) fn separator(text: &str) -> anyhow::Result<u8> {
     }
     // A row past a limit matters only if no other separator does better.
     counts.into_iter().try_for_each(|count| count.map(drop))?;
+    for rows in SEPARATORS.iter().flat_map(|&separator| Rows::split(text, separator, SAMPLE_ROWS)) {
+        for row in rows.iter().filter(|row| row.cells().any(times::is_time)) {
+            let mut values = row.cells().filter(|cell| !times::is_time(cell));
+            values.try_for_each(numbers::check_unit).with_context(|| format!("line {}", row.line))?;
+        }
+    }
     bail!(
         "the export holds no points: expected rows with a time and a number, such as 2025-01-06 09:00,120, \
          or an access log or JSON lines"

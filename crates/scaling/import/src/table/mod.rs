@@ -3,6 +3,7 @@
 mod influx;
 mod layout;
 pub(crate) mod tags;
+mod unit_column;
 
 use std::collections::BTreeMap;
 
@@ -91,6 +92,8 @@ fn export(mut table: Table, source: &Source, zone: &TimeZone) -> anyhow::Result<
             .map(tag)
             .filter(|(name, value)| name.len() + value.len() <= MAX_TAG_BYTES)
             .collect();
+        let (units, unit_note) = unit_column::find(&table, &rows, value_columns.len(), source);
+        let notes: Vec<String> = time_note(&table, &rows).into_iter().chain(unit_note).collect();
         for &column in &value_columns {
             let name = match group.trim() {
                 "" => table.name(column),
@@ -98,10 +101,22 @@ fn export(mut table: Table, source: &Source, zone: &TimeZone) -> anyhow::Result<
                 group => format!("{group} {}", table.name(column)),
             };
             let tags = tags.iter().cloned().chain([(String::new(), table.name(column))]).collect();
-            columns.push(Column { tags, ..Column::new(name, points(&table, &rows, &times, column, source)) });
+            let points = points(&table, &rows, &times, column, units, source);
+            columns.push(Column { tags, notes: notes.clone(), ..Column::new(name, points) });
         }
     }
     Ok(Export { columns, usual: is_locust.then_some("Requests/s") })
+}
+
+/// Says which column gave the times, if another has times that change from row to row too.
+fn time_note(table: &Table, rows: &[Row]) -> Option<String> {
+    let is_rival = |&column: &usize| {
+        let [first, last] = [rows[0], rows[rows.len() - 1]].map(|row| row.cell(column));
+        let is_written_time = |cell| !numbers::is_number(cell) && times::is_time(cell);
+        table.is_data_column(column) && first != last && is_written_time(first) && is_written_time(last)
+    };
+    let other = table.name((0..rows[0].len()).find(is_rival)?);
+    Some(format!("The times are taken from {:?}, and not from {other:?}.", table.name(table.time_column)))
 }
 
 fn points(
@@ -109,11 +124,17 @@ fn points(
     rows: &[Row],
     times: &[Timestamp],
     column: usize,
+    units: Option<usize>,
     source: &Source,
 ) -> anyhow::Result<Vec<(Timestamp, f64)>> {
     let mut numbers = Numbers::of(rows.iter().map(|row| row.cell(column)), source.decimal, table.separator)?;
     let point = |(row, &time): (&Row, &Timestamp)| {
-        let value = numbers.read(row.cell(column)).with_context(|| format!("line {}", row.line));
+        let cell = row.cell(column);
+        let unit = units.filter(|_| !numbers::is_gap(cell) && !numbers::has_quantity(cell));
+        let with_unit = unit.map(|unit| format!("{cell} {}", unit_column::spelled(row.cell(unit))));
+        let value = numbers
+            .read(with_unit.as_deref().map_or(cell, str::trim_end))
+            .with_context(|| format!("line {}", row.line));
         value.map(|value| value.map(|value| (time, value))).transpose()
     };
     rows.iter().zip(times).filter_map(point).collect()

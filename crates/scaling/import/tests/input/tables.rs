@@ -141,3 +141,37 @@ fn input_past_a_limit_is_refused_without_reading_it_all() {
         assert!(format!("{error:#}").contains(limit), "{error:#}");
     }
 }
+
+#[test]
+fn an_unknown_unit_on_every_row_is_named_with_its_line() {
+    for (cell, unit) in [
+        ("8 gb/s", "\"gb/s\""),
+        ("8 widgets", "\"widgets\""),
+        ("8 req/10s", "req/10s"),
+        ("8zork", "\"zork\""),
+    ] {
+        assert_refused(&[], column(&[cell; 4]), &["line 2", unit, "not understood"]);
+    }
+}
+
+#[test]
+fn a_column_of_units_is_applied_or_gets_a_note() {
+    let with = |cells: &str| table("time,value,Unit", |time| format!("{time},{cells}"));
+    for cells in ["180,req/min", "180,requests per minute", "180,rpm", "3 req/s,req/min"] {
+        assert_eq!(values(&[], with(cells)), [3.0; 30], "{cells}");
+        assert_noted(&read(&[], with(cells)), "converted");
+    }
+    assert_eq!(values(&["--values", "count"], with("180,req/min")), [3.0; 30]);
+    assert!(read(&[], with("3,req/s")).notes.is_empty());
+    for cells in ["3,K", "3,sales"] {
+        assert_eq!(values(&[], with(cells)), [3.0; 30]);
+        assert_noted(&read(&[], with(cells)), "not applied");
+    }
+    assert_eq!(values(&[], column(&["40%", "60%"])), [40.0, 60.0]);
+}
+
+#[test]
+fn a_table_with_two_columns_of_times_says_which_it_used() {
+    let both = table("time,stored,rps", |time| format!("{time},{},4", at(time - START + 90)));
+    assert_noted(&read(&[], both), "from \"time\", and not from \"stored\"");
+}
