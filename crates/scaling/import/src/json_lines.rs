@@ -20,7 +20,8 @@ pub(crate) fn for_each_field(
 ) -> bool {
     // A container's runtime may put its own time or name in front.
     let Some(start) = line.find('{') else { return false };
-    let mut read = |object: &str| Fields { parent: "", depth: 0, wants, take }.read(object).is_ok();
+    let mut read =
+        |object: &str| Fields { parent: "", depth: 0, is_unwrapped: false, wants, take }.read(object).is_ok();
     // nginx writes `\x22` unless it is told `escape=json`.
     read(&line[start..]) || (line.contains("\\x") && read(&line[start..].replace("\\x", "\\u00")))
 }
@@ -28,6 +29,8 @@ pub(crate) fn for_each_field(
 struct Fields<'a> {
     parent: &'a str,
     depth: usize,
+    /// Whether the object was the text of another's field.
+    is_unwrapped: bool,
     wants: &'a dyn Fn(&str) -> bool,
     take: &'a mut dyn FnMut(&str, &str),
 }
@@ -38,6 +41,22 @@ impl Fields<'_> {
         reader.deserialize_map(self)?;
         reader.end()
     }
+
+    fn give(&mut self, name: &str, value: &RawValue) -> serde_json::Result<()> {
+        if !value.get().starts_with('{') {
+            (self.take)(name, &text_of(value));
+        } else if self.depth < MAX_DEPTH {
+            Fields {
+                parent: name,
+                depth: self.depth + 1,
+                is_unwrapped: self.is_unwrapped,
+                wants: self.wants,
+                take: self.take,
+            }
+            .read(value.get())?;
+        }
+        Ok(())
+    }
 }
 
 impl<'de> Visitor<'de> for Fields<'_> {
@@ -47,10 +66,27 @@ impl<'de> Visitor<'de> for Fields<'_> {
         formatter.write_str("an object")
     }
 
-    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<(), M::Error> {
-        let mut path = String::new();
+    fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<(), M::Error> {
+        let (mut path, mut is_first) = (String::new(), self.depth == 0);
         while let Some(key) = map.next_key::<&RawValue>()? {
             let key = text_of(key);
+            // Docker puts the container's line first, as text. If that is an object, its fields are the row's.
+            if std::mem::take(&mut is_first) && key == "log" && !self.is_unwrapped {
+                let value: &RawValue = map.next_value()?;
+                let is_wrapped = value.get().starts_with("\"{");
+                let (wants, take) = (self.wants, &mut *self.take);
+                if is_wrapped
+                    && (Fields { parent: "", depth: 0, is_unwrapped: true, wants, take })
+                        .read(&text_of(value))
+                        .is_ok()
+                {
+                    continue;
+                }
+                if (self.wants)(&key) {
+                    self.give(&key, value).map_err(serde::de::Error::custom)?;
+                }
+                continue;
+            }
             let mut name = &*key;
             if self.depth > 0 {
                 path.clear();
@@ -61,14 +97,7 @@ impl<'de> Visitor<'de> for Fields<'_> {
                 map.next_value::<IgnoredAny>()?;
                 continue;
             }
-            let value: &RawValue = map.next_value()?;
-            if !value.get().starts_with('{') {
-                (self.take)(name, &text_of(value));
-            } else if self.depth < MAX_DEPTH {
-                let inner =
-                    Fields { parent: name, depth: self.depth + 1, wants: self.wants, take: self.take };
-                inner.read(value.get()).map_err(serde::de::Error::custom)?;
-            }
+            self.give(name, map.next_value()?).map_err(serde::de::Error::custom)?;
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ pub(super) const FIELDS: [&str; 5] = ["time", "method", "path", "status", "bytes
 /// Before the time there may be an IPv6 address, or syslog's process id.
 const MAX_BRACKETS: usize = 4;
 const MAX_WORDS_BEFORE_TIME: usize = 8;
+const MAX_WORDS_TO_DURATION: usize = 6;
 
 /// Gives `take` the time, and the rest of [`FIELDS`] if `wants_all`. Returns false if the line is no request.
 pub(super) fn for_each_field(line: &str, wants_all: bool, take: &mut dyn FnMut(&str, &str)) -> bool {
@@ -14,9 +15,25 @@ pub(super) fn for_each_field(line: &str, wants_all: bool, take: &mut dyn FnMut(&
     if wants_all {
         let (request, after) = quoted(rest);
         FIELDS[1..3].iter().zip(request.split(' ')).for_each(|(name, cell)| take(name, cell));
-        FIELDS[3..].iter().zip(after.split_whitespace()).for_each(|(name, cell)| take(name, cell));
+        let mut words = after.split_whitespace();
+        words.next().into_iter().for_each(|status| take(FIELDS[3], status));
+        if let Some(size) = words.next() {
+            // Envoy has an ISO time, and flags such as `-` or `UH` where the others have the size.
+            let may_be_envoy = time.as_bytes().get(4) == Some(&b'-') && !is_whole(size);
+            take(FIELDS[4], may_be_envoy.then(|| bytes_sent(words)).flatten().unwrap_or(size));
+        }
     }
     true
+}
+
+/// Envoy writes the bytes received, the bytes sent and the duration together. Istio puts more words before them.
+fn bytes_sent<'a>(words: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let words: Vec<&str> = words.take(MAX_WORDS_TO_DURATION).collect();
+    words.windows(3).find(|three| three.iter().all(|word| is_whole(word))).map(|three| three[1])
+}
+
+fn is_whole(word: &str) -> bool {
+    word.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// Stricter than reading is, since a real log also has lines for clients that did not speak HTTP.

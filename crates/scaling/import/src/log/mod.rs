@@ -1,11 +1,14 @@
 //! Logs with a row for each request, counted or summed into steps as they stream by.
 
 mod access;
+mod application;
 mod clock;
 mod delimited;
+mod filter;
 mod plan;
 mod sample;
 mod tally;
+mod time_column;
 mod verdict;
 
 use anyhow::{bail, ensure};
@@ -62,7 +65,7 @@ pub(crate) fn read(input: Input, plan: Plan) -> anyhow::Result<Export> {
         plan;
     let (mut cells, mut tally) = (vec![String::new(); fields.len()], Tally::default());
     let (mut junk, mut others, mut bad) = <(Skipped, Skipped, Skipped)>::default();
-    let (mut first_fault, mut chosen) = (None, 0_u64);
+    let (mut first_fault, mut chosen, mut has_amount) = (None, 0_u64, false);
     let is_cut_off = input.for_each_line(|number, line| {
         cells.iter_mut().for_each(String::clear);
         let mut set = |name: &str, cell: &str| {
@@ -117,6 +120,7 @@ pub(crate) fn read(input: Input, plan: Plan) -> anyhow::Result<Export> {
                 }
             }
         }
+        has_amount |= amount > 0.0;
         tally.add(second, amount)
     })?;
 
@@ -132,6 +136,10 @@ pub(crate) fn read(input: Input, plan: Plan) -> anyhow::Result<Export> {
         chosen > 0 || described.is_empty(),
         "the log has no row with a time and {}",
         described.join(" and ")
+    );
+    ensure!(
+        has_amount || chosen == 0,
+        "no row adds anything to {name:?}: it is empty or zero in every request"
     );
     notes.extend(junk.note("not a whole row with a time"));
     notes.extend(others.note(&format!("a request is a row with {}", described.join(" and "))));

@@ -4,11 +4,12 @@ use anyhow::{Context, bail, ensure};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
-use super::Syntax;
 use super::clock::Clock;
 use super::delimited::Delimited;
+use super::filter::{Filter, Test, all_hold};
 use super::sample::{Form, Sample, is_small_number};
 use super::verdict::{self, Verdict};
+use super::{Syntax, application, time_column};
 use crate::names::Name;
 use crate::numbers::{self, Numbers};
 use crate::rows::Row;
@@ -45,52 +46,6 @@ pub(crate) struct Plan {
     pub(super) notes: Vec<String>,
 }
 
-pub(super) struct Filter {
-    field: usize,
-    test: Test,
-}
-
-enum Test {
-    Is(String),
-    StartsWith(&'static str),
-    DoesNotStartWith(&'static str),
-    IsNumber,
-    IsPresent,
-}
-
-impl Filter {
-    pub fn holds(&self, cells: &[String]) -> bool {
-        self.test.holds(&cells[self.field])
-    }
-
-    pub fn describe(&self, fields: &[String]) -> String {
-        let field = &fields[self.field];
-        match &self.test {
-            Test::Is(value) => format!("{value:?} in {field:?}"),
-            Test::StartsWith(start) => format!("{start:?} in {field:?}"),
-            Test::DoesNotStartWith(start) => format!("no {start:?} in {field:?}"),
-            Test::IsNumber => format!("a number in {field:?}"),
-            Test::IsPresent => format!("the field {field:?}"),
-        }
-    }
-}
-
-impl Test {
-    fn holds(&self, cell: &str) -> bool {
-        match self {
-            Self::Is(value) => cell == value,
-            Self::StartsWith(start) => cell.starts_with(start),
-            Self::DoesNotStartWith(start) => !cell.starts_with(start),
-            Self::IsNumber => cell.starts_with(|first: char| first.is_ascii_digit()),
-            Self::IsPresent => !cell.is_empty(),
-        }
-    }
-}
-
-fn all_hold(filters: &[Filter], row: Row) -> bool {
-    filters.iter().all(|filter| filter.test.holds(row.cell(filter.field)))
-}
-
 /// A sample with its requests and their times found. Until the plan is made, a filter's field is a column of `table`.
 struct Candidate<'a> {
     sample: &'a Sample,
@@ -98,6 +53,8 @@ struct Candidate<'a> {
     /// The program that wrote it, if its fields leave no doubt.
     maker: Option<&'static str>,
     requests: Vec<Filter>,
+    /// Why `requests` may count wrongly.
+    doubt: Option<String>,
     verdict: Verdict,
 }
 
@@ -143,7 +100,7 @@ pub(crate) fn detect(head: &str, source: &Source, zone: &TimeZone) -> anyhow::Re
 
 impl<'a> Candidate<'a> {
     fn new(sample: &'a Sample, source: &Source, zone: &TimeZone) -> Option<Self> {
-        let (maker, requests) = recognise(sample);
+        let (maker, requests, doubt) = recognise(sample);
         // The start of k6's results may hold no request yet.
         let table = sample.table(|row| all_hold(&requests, row)).or_else(|| sample.table(|_| true))?;
         let has_tokens = table.header.iter().any(|name| Name::new(name).is_tokens());
@@ -158,7 +115,7 @@ impl<'a> Candidate<'a> {
                 zone,
             )
         };
-        Some(Self { sample, table, maker, requests, verdict })
+        Some(Self { sample, table, maker, requests, doubt, verdict })
     }
 
     fn has_header(&self) -> bool {
@@ -168,19 +125,23 @@ impl<'a> Candidate<'a> {
 
     fn into_plan(mut self, source: &Source, zone: &TimeZone) -> anyhow::Result<Plan> {
         let (mut wanted, mut summed) = self.choose(source.column.as_deref())?;
+        if let Some(doubt) = self.doubt.take().filter(|_| wanted.is_empty()) {
+            bail!(doubt);
+        }
         // One row of JMeter's stands for several requests if it was told to batch them.
         let batch = self
             .table
             .column_named(&["SampleCount"])
             .filter(|_| self.maker == Some("JMeter") && summed.is_empty());
         let mut notes = vec![self.summary(&summed)];
+        notes.extend(time_column::explain(&self.table)?);
         summed.extend(batch);
         // Whoever asks for rows that are not requests by the usual sign knows better.
         let all = self.sample.untimed().rows;
         let chosen: Vec<Row> = all.into_iter().filter(|&row| all_hold(&wanted, row)).collect();
         self.requests.retain(|filter| {
-            let is_met = chosen.iter().any(|row| filter.test.holds(row.cell(filter.field)));
-            let is_replaced = wanted.iter().any(|own| own.field == filter.field);
+            let is_met = chosen.iter().any(|&row| filter.holds_of(row));
+            let is_replaced = wanted.iter().any(|own| own.shares_a_field(filter));
             wanted.is_empty() || is_met || (chosen.is_empty() && !is_replaced)
         });
 
@@ -190,7 +151,8 @@ impl<'a> Candidate<'a> {
             columns.push(column);
             columns.len() - 1
         };
-        self.requests.iter_mut().chain(&mut wanted).for_each(|filter| filter.field = place(filter.field));
+        let tests = self.requests.iter_mut().chain(&mut wanted).flat_map(|filter| &mut filter.0);
+        tests.for_each(|(field, _)| *field = place(*field));
         let sum = |&column: &usize| {
             let cells = table.rows.iter().map(|row| row.cell(column));
             Ok((place(column), Numbers::of(cells, source.decimal, table.separator)?))
@@ -246,7 +208,7 @@ impl<'a> Candidate<'a> {
             match (find(term), term.split_once('=')) {
                 (Ok(column), _) => summed.push(column),
                 (_, Some((field, value))) => {
-                    filters.push(Filter { field: find(field)?, test: Test::Is(value.trim().to_owned()) })
+                    filters.push(Filter::new(find(field)?, Test::Is(value.trim().to_owned())))
                 }
                 _ if term.trim() == REQUESTS => {}
                 _ => summed.extend(term.split('+').map(find).collect::<anyhow::Result<Vec<_>>>()?),
@@ -314,13 +276,13 @@ fn is_relative(table: &Table) -> bool {
     table.is_mostly(table.time_column, |cell| is_small_number(cell) && !is_day(cell))
 }
 
-/// The program that wrote the sample if it is known, and what tells its requests from its other rows.
-fn recognise(sample: &Sample) -> (Option<&'static str>, Vec<Filter>) {
+/// The program that wrote the sample if it is known, what tells its requests from its other rows, and any doubt of that.
+fn recognise(sample: &Sample) -> (Option<&'static str>, Vec<Filter>, Option<String>) {
     let table = sample.untimed();
     let has = |names: &[&str]| names.iter().all(|name| table.column_named(&[name]).is_some());
-    let filter = |name: &str, test| table.column_named(&[name]).map(|field| Filter { field, test });
+    let filter = |name: &str, test| table.column_named(&[name]).map(|field| Filter::new(field, test));
     let is = |name: &str, value: &str| filter(name, Test::Is(value.to_owned()));
-    let is_seen = |filter: &Filter| table.rows.iter().any(|row| filter.test.holds(row.cell(filter.field)));
+    let is_seen = |filter: &Filter| table.rows.iter().any(|&row| filter.holds_of(row));
     let (maker, filters) = if sample.form == Form::Access {
         (Some("a web server"), [None, None])
     } else if has(&["timeStamp", "elapsed", "label"]) {
@@ -338,19 +300,10 @@ fn recognise(sample: &Sample) -> (Option<&'static str>, Vec<Filter>) {
     } else if let Some(logger) = filter("logger", Test::StartsWith("http.log.access")).filter(is_seen) {
         (Some("Caddy"), [Some(logger), None])
     } else if sample.form == Form::Json {
-        // An application logs other things too, and may log a request when it comes and when it is answered.
-        let commonest = |fits: fn(&Name) -> bool, test: fn() -> Test| {
-            let fields = (0..table.width()).rev().filter(|&field| fits(&Name::new(table.heading(field))));
-            let count =
-                |&field: &usize| table.rows.iter().filter(|row| test().holds(row.cell(field))).count();
-            fields.max_by_key(count).map(|field| Filter { field, test: test() }).filter(is_seen)
-        };
-        let sign = commonest(Name::is_status, || Test::IsNumber).or_else(|| {
-            commonest(|name| name.ends_with("method path url uri") || name.is_tokens(), || Test::IsPresent)
-        });
-        (None, [sign, None])
+        let (sign, doubt) = application::requests(&table);
+        return (None, sign.into_iter().collect(), doubt);
     } else {
         (None, [None, None])
     };
-    (maker, filters.into_iter().flatten().collect())
+    (maker, filters.into_iter().flatten().collect(), None)
 }

@@ -1,9 +1,7 @@
 //! The first rows of a file, read in each syntax that a log may have.
 
-use std::cmp::Reverse;
-use std::collections::HashSet;
-
 use super::access;
+use super::time_column::{self, TIME_WORDS};
 use crate::input::line_end;
 use crate::names::Name;
 use crate::rows::{NamedRows, Row, Rows, SEPARATORS};
@@ -12,11 +10,7 @@ use crate::{json_lines, numbers, times};
 
 const SAMPLE_ROWS: usize = 2_000;
 /// Of a wide table, only so many columns are searched for the time and the header.
-const SAMPLE_COLUMNS: usize = 200;
-/// The names of a row's time, with their words run together.
-const TIME_NAMES: &str =
-    "time timestamp ts t date datetime starttime startutc timelocal timeiso8601 msec datatime";
-const TIME_WORDS: &str = "time timestamp ts date datetime at arrival arrived";
+pub(super) const SAMPLE_COLUMNS: usize = 200;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Form {
@@ -127,30 +121,7 @@ impl Sample {
     pub fn table(&self, keep: impl Fn(Row) -> bool) -> Option<Table<'_>> {
         let mut table = self.untimed();
         table.rows.retain(|&row| keep(row));
-        let rank = |column: usize| {
-            let name = Name::new(table.heading(column));
-            let is_common =
-                2 * table.rows.iter().filter(|row| !row.cell(column).is_empty()).count() > table.rows.len();
-            // A size in bytes can pass for a spreadsheet's day, and a duration for a time since the start.
-            let is_small = is_common && table.is_mostly(column, is_small_number);
-            let is_time = is_common && table.is_mostly(column, times::is_time);
-            let is_arrival = name.is(TIME_NAMES) || name.has("timestamp arrival arrived");
-            let rank = match (is_time && !is_small, is_arrival) {
-                (true, true) => 0,
-                (true, false) if name.has(TIME_WORDS) => 1,
-                (true, false) if !table.is_mostly(column, numbers::is_number) => 2,
-                (false, true) if is_small => 3,
-                _ if is_time => 4,
-                _ => return None,
-            };
-            let variety = table.rows.iter().map(|row| row.cell(column)).collect::<HashSet<_>>().len();
-            Some((rank, Reverse(if rank == 0 { variety } else { 0 }), column))
-        };
-        let columns = 0..table.width().min(SAMPLE_COLUMNS);
-        table.time_column = columns.clone().filter_map(rank).min()?.2;
-        let is_date =
-            table.is_mostly(table.time_column, |cell| !cell.contains(':') && cell.parse::<f64>().is_err());
-        table.clock_column = columns.into_iter().find(|&column| is_date && table.holds_clocks(column));
+        (table.time_column, table.clock_column) = time_column::choose(&table)?;
         Some(table)
     }
 }

@@ -344,3 +344,86 @@ fn what_may_be_a_log_or_a_table_is_settled_by_a_flag() {
     assert_adds(1, &[], log("time\n", |time| time.to_string()));
     assert_adds(1, &["--values", "log"], log("", |time| local(time, "%F %T INFO served")));
 }
+
+/// Some days before `time`, in no order.
+fn long_before(time: Timestamp) -> Timestamp {
+    time - SignedDuration::from_secs(86_400 + time.as_millisecond() % 9_973 * 7_919 % 500_000)
+}
+
+#[test]
+fn of_several_times_the_finest_that_runs_in_order_is_used() {
+    let rows: [(&str, Row); 5] = [
+        ("joined_at,served_at", |time| format!("{},{time}", long_before(time))),
+        ("start_time,served_at", |time| format!("{},{time}", long_before(time))),
+        ("start_time,served_at", |time| format!("{},{time}", at(-500))),
+        ("date,served_at", |time| format!("{},{time}", local(time, "%F"))),
+        ("served_at,ended_at", |time| format!("{time},{}", time + SignedDuration::from_secs(9))),
+    ];
+    for (header, row) in rows {
+        let text = log(&format!("{header},method,status\n"), |time| row(time) + ",GET,200");
+        assert_noted(&assert_adds(1, &[], text), "taken from \"served_at\"");
+    }
+
+    let shuffled = |header: &str, row: Row| {
+        let mut times = arrivals();
+        times
+            .sort_by_key(|time| time.as_millisecond() % 101 * 37 % 101 * 1_000 + time.as_millisecond() % 997);
+        times
+            .into_iter()
+            .fold(format!("{header},method,status\n"), |text, time| text + &row(time) + ",GET,200\n")
+    };
+    assert_adds(1, &[], shuffled("date,served_at", rows[3].1));
+    assert_adds(1, &[], shuffled("joined_at,timestamp", rows[0].1));
+    assert_adds(1, &[], shuffled("exported_at,timestamp", |time| format!("{},{time}", at(90_000))));
+    assert_adds(1, &[], shuffled("client,served_at", |time| format!("1.2.3.4:55,{time}")));
+    assert_refused(&[], shuffled("joined_at,served_at", rows[0].1), &["joined_at", "served_at", "sort"]);
+}
+
+#[test]
+fn requests_are_counted_whichever_of_them_have_a_status() {
+    let line = |time: Timestamp, fields: &str| format!(r#"{{"time":"{time}",{fields}}}"#);
+    let tokens = r#""usage":{"total_tokens":6}"#;
+    for (usual, rare) in [
+        (tokens, r#""status":503"#),
+        (tokens, r#""usage":{"total_tokens":0},"error":{"status":429}"#),
+        (r#""method":"PUT","path":"/a""#, r#""method":"PUT","path":"/a","status":500"#),
+        (r#""method":"PUT","status":200"#, r#""method":"PUT","status_code":201"#),
+    ] {
+        let text = log("", |time| line(time, if time.as_millisecond() % 9 == 0 { rare } else { usual }));
+        assert_adds(1, &[], text);
+    }
+    let pairs = |first, second| log("", |time| line(time, first) + "\n" + &line(time, second));
+    assert_adds(1, &[], pairs(r#""path":"/a","status":200"#, r#""upstream_status":200"#));
+    let unclear = pairs(r#""path":"/a","msg":"in""#, r#""path":"/a","status":502"#);
+    assert_refused(&[], &unclear, &["only failures", "--column"]);
+    assert_adds(1, &["--column", "msg=in"], &unclear);
+}
+
+#[test]
+fn envoys_bytes_are_those_it_sent() {
+    for middle in ["200 -", "503 UF,URX", r#"200 - via_upstream - "-""#] {
+        let text = log("", |time| format!(r#"[{time}] "PUT /a HTTP/2" {middle} 11 70 5 4 "-" "curl""#));
+        assert_adds(70, &["--column", "bytes"], text);
+    }
+}
+
+#[test]
+fn a_sum_to_which_no_row_adds_is_refused() {
+    for size in ["304 -", "304 0"] {
+        let text = log("", |time| common(time).replace("200 50", size));
+        assert_refused(&["--column", "bytes"], text, &["no row adds", "bytes"]);
+    }
+}
+
+#[test]
+fn json_lines_inside_dockers_json_are_unwrapped() {
+    let text = log("", |time| {
+        let request = format!(r#"{{"time":"{time}","method":"GET","status":200,"res":{{"bytes":8}}}}"#);
+        let lines = [&request, r#"{"msg":"cache"}"#, "{starting"];
+        lines
+            .map(|line| format!(r#"{{"log":{:?},"stream":"stdout","time":"{time}"}}"#, format!("{line}\n")))
+            .join("\n")
+    });
+    assert_adds(1, &[], &text);
+    assert_adds(8, &["--values", "log", "--column", "bytes"], &text);
+}
