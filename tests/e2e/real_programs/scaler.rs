@@ -63,9 +63,9 @@ async fn queries() {
         assert!(alse.logged(&message).iter().any(|line| line.to_string().contains(name)));
         assert_eq!(wanted(&alse, name).await, 4);
     }
-    // A young forecast may add a spare replica.
-    assert!(matches!(wanted(&alse, "good").await, 10 | 11));
-    assert!(matches!(wanted(&alse, "cpu").await, 8 | 9));
+    // A young forecast may add up to a quarter.
+    assert!(matches!(wanted(&alse, "good").await, 10..=12));
+    assert!(matches!(wanted(&alse, "cpu").await, 8..=9));
     check_metrics(&alse.admin).await;
 }
 

@@ -10,6 +10,9 @@ use crate::{CapacityCurve, Evidence, Objective, queueing};
 
 /// A miss at over this share of capacity is put down to load.
 pub(crate) const NEAR_CAPACITY: f64 = 0.88;
+/// A miss right after a step with this latency, at about the same load, sets no limit unless the next step misses too.
+const AT_EASE: f64 = 0.8;
+const SIMILAR_LOAD: f64 = 1.1;
 /// The queue's estimate cannot exceed what the fleet can do, so it is raised to at least a step worth taking.
 const MIN_FALLBACK_GROWTH: f64 = 1.3;
 const AGE_EVERY: Duration = Duration::from_hours(6);
@@ -85,7 +88,11 @@ impl FleetModel {
             self.incident = Some(Incident::begin(reading, missed_before.min(LASTING_AFTER)));
             return None;
         }
-        if may_learn || (capacity.is_none() && !reading.is_demand_assumed) {
+        let is_lone_miss = !reading.met_qos()
+            && previous.met_qos()
+            && previous.latency < AT_EASE
+            && reading.load() < SIMILAR_LOAD * previous.load();
+        if (may_learn && !is_lone_miss) || (capacity.is_none() && !reading.is_demand_assumed) {
             let borne_out = capacity
                 .filter(|_| reading.met_qos())
                 .map(|capacity| capacity.max(previous.load() * f64::from(reading.ready)));
