@@ -79,7 +79,7 @@ async fn miscounted() {
     let mut steps = BTreeSet::new();
     eventually("it has a reference", async || {
         steps.insert(alse.status().await["services"]["web"]["latest"]["time"].to_string());
-        steps.len() > 14
+        steps.len() > 18
     })
     .await;
     exporter.answer(200, &page(40_000));

@@ -110,6 +110,8 @@ impl World {
         let mut spec = json!({
             "scaleTargetRef": { "apiVersion": "apps/v1", "kind": "Deployment", "name": name },
             "target": { "demand": 100 },
+            // So low that no margin is worth a replica, and sizes are exact.
+            "qos": 0.5,
             "step": "1s",
             "startup": "2s",
             "prometheus": { "url": self.prometheus.url(), "demand": "demand" },
@@ -125,7 +127,7 @@ impl World {
         resource
     }
 
-    /// With room to spare, so that the planner's margin for a wrong forecast fits in.
+    /// With room to spare, so that a forecast that is a little high fits in.
     fn need(&self, replicas: u32) {
         self.exporter.answer(200, &format!("demand {}\n", 100 * replicas - 95));
     }
