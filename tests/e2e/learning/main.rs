@@ -136,6 +136,7 @@ async fn a_live_scaler_decides_while_its_network_trains() {
         .scale(&format!("scale.members = ['lstnet', 'missing.safetensors']\n[service.shop]\n{service}"))
         .await;
     scaler.until("shop", "it decides", |view| view["wanted"] == 1).await;
+    scaler.until_logged("a member is left out", 1).await;
     assert!(
         scaler.logged("a member is left out")[0]["error"].as_str().unwrap().contains("missing.safetensors")
     );

@@ -68,6 +68,7 @@ async fn an_unhealthy_replica_leaves_and_is_warmed_before_it_comes_back() {
     ailing.answer(200, "well");
     eventually("it serves again", async || alse.client.get("/").await.text() == "well").await;
     assert_eq!([&steady, &ailing].map(|replica| replica.asked("/warm").len()), [0, 25]);
+    alse.until_logged("out of service", 1).await;
     let logged = alse.logged("out of service");
     assert!(logged.len() == 1 && logged[0]["error"] == "GET /up was answered with 503 Service Unavailable");
 }

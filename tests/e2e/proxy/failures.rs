@@ -44,7 +44,9 @@ async fn the_circuit_opens_on_an_unreachable_service_and_closes_when_it_is_back(
     })
     .await;
     assert_eq!(alse.metric("alse_circuit_open").await, 1.0);
-    assert!(alse.logs().iter().any(|line| line["level"] == "ERROR" && line["error"].is_string()));
+    let is_logged =
+        async || alse.logs().iter().any(|line| line["level"] == "ERROR" && line["error"].is_string());
+    eventually("the failure is logged", is_logged).await;
 
     let _backend = Backend::start_on(port).await;
     eventually("a probe gets through", async || alse.client.get("/").await.status == 200).await;

@@ -60,7 +60,8 @@ async fn queries() {
     {
         let message = alse.problem(name, "SourceFailed").await;
         assert!(message.contains("prometheus.demand") && message.contains(cause), "{message}");
-        assert!(alse.logged(&message).iter().any(|line| line.to_string().contains(name)));
+        let is_logged = async || alse.logged(&message).iter().any(|line| line.to_string().contains(name));
+        eventually("the problem is logged", is_logged).await;
         assert_eq!(wanted(&alse, name).await, 4);
     }
     // A young forecast may add up to a quarter.

@@ -76,5 +76,6 @@ async fn rejection() {
     .await;
     assert_eq!(site.alse.metric("alse_xds_rejecting").await, 1.0);
     assert_eq!(site.client.get("/").await.status, 200);
+    site.alse.until_logged("an Envoy rejected the policy", 1).await;
     assert_eq!(site.alse.logged("an Envoy rejected the policy").len(), 1);
 }

@@ -32,6 +32,7 @@ async fn the_worst_signal_binds_until_it_is_stale() {
     .await;
     alse.until_unbound().await;
     assert_eq!(reading(&alse, "lag").await["stale"], true);
+    alse.until_logged("a signal is stale, and no longer counts", 1).await;
     assert!(
         alse.logged("a signal is stale, and no longer counts").iter().any(|line| line["signal"] == "lag")
     );
