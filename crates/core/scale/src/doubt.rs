@@ -219,8 +219,8 @@ impl Examination<'_> {
         // A series that is doubled or half lost takes the count and the demand with it, and leaves the load alone.
         let count = (f64::from(claim.ready) / f64::from(last.ready)).ln();
         let is_with_demand = ((claim.offered / last.offered).ln() - count).abs() < count.abs() / 2.0;
-        let has_no_effect = count > 0.0 && !matches!(self.by_cpu(), Some(Finding::Agreed));
-        self.has_count_jumped() && (is_with_demand || has_no_effect)
+        let has_no_effect = || count > 0.0 && !matches!(self.by_cpu(), Some(Finding::Agreed));
+        self.has_count_jumped() && (is_with_demand || has_no_effect())
     }
 
     /// Behind a shedder, a fleet may serve far more than it can without a refusal. So may one that has failed only at

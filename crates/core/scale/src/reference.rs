@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
+use crate::Line;
+
 const STEPS_KEPT: usize = 60;
 const MIN_STEPS: usize = 10;
 /// Up to half of the usual CPU, and at least this much, may be work that does not follow demand.
@@ -74,14 +76,7 @@ impl Reference {
     fn elasticity(&self) -> Option<f64> {
         let logs = self.0.iter().filter_map(|step| Some((step.load.ln(), step.latency?.ln())));
         let logs: Vec<_> = logs.filter(|(_, latency)| latency.is_finite()).collect();
-        let mean = |of: &dyn Fn(f64, f64) -> f64| {
-            logs.iter().map(|&(x, y)| of(x, y)).sum::<f64>() / logs.len() as f64
-        };
-        let (load, latency) = (mean(&|x, _| x), mean(&|_, y| y));
-        let (covariance, variance) =
-            (mean(&|x, y| (x - load) * (y - latency)), mean(&|x, _| (x - load).powi(2)));
-        let correlation = covariance / (variance * mean(&|_, y| (y - latency).powi(2))).sqrt();
-        let slope = covariance / variance;
+        let Line { slope, correlation, .. } = Line::fit(&logs);
         (correlation > MIN_CORRELATION && slope > MIN_ELASTICITY).then_some(slope.min(MAX_ELASTICITY))
     }
 

@@ -1,5 +1,7 @@
 //! How one replica's latency depends on its load: `idle latency / (1 - utilisation)`, as in an M/M/1 queue.
 
+use alse_scale::Line;
+
 /// With no data, a request is taken to need this share of the target.
 const SERVICE_TIME: f64 = 0.1;
 const WORST_LATENCY: f64 = 20.0;
@@ -26,15 +28,7 @@ impl Replica {
         // The model is a straight line in the inverse of latency, except where the replica is swamped.
         let usable = points.iter().filter(|&&(load, latency)| load > 0.0 && latency > 0.0 && latency < 3.0);
         let inverses: Vec<(f64, f64)> = usable.map(|&(load, latency)| (load, 1.0 / latency)).collect();
-        let mean = |of: &dyn Fn(f64, f64) -> f64| {
-            inverses.iter().map(|&(x, y)| of(x, y)).sum::<f64>() / inverses.len() as f64
-        };
-        let (load, inverse) = (mean(&|x, _| x), mean(&|_, y| y));
-        let (covariance, variance) =
-            (mean(&|x, y| (x - load) * (y - inverse)), mean(&|x, _| (x - load).powi(2)));
-        let correlation = covariance / (variance * mean(&|_, y| (y - inverse).powi(2))).sqrt();
-        let slope = covariance / variance;
-        let at_idle = inverse - slope * load;
+        let Line { slope, intercept: at_idle, correlation } = Line::fit(&inverses);
         (inverses.len() >= MIN_POINTS && correlation < -0.3 && at_idle > 1.0)
             .then(|| Self { capacity: (1.0 - at_idle) / slope, idle_latency: 1.0 / at_idle })
     }
